@@ -1,0 +1,38 @@
+export type ErrorCode =
+  | 'BAD_OPTION'
+  | 'BAD_ID'
+  | 'BAD_TAG'
+  | 'BAD_VALUE'
+  | 'BAD_LOADER_RESULT'
+  | 'VALUE_TOO_LARGE'
+  | 'LOAD_TIMEOUT'
+  | 'OVERLOADED'
+  | 'OVERTAKEN'
+  | 'STORE_UNAVAILABLE'
+  | 'STORE_DEGRADED'
+  | 'INVALIDATION_FAILED'
+  | 'GUARD_FAILED'
+  | 'GUARD_LOST'
+  | 'WRITE_ENDED'
+  | 'CLOSED'
+
+/** Every error of the library's own. It never holds a cached value or a password. */
+export class UnstaleError extends Error {
+  override readonly name = 'UnstaleError'
+  readonly code: ErrorCode
+  readonly remedy: string
+
+  constructor(code: ErrorCode, problem: string, remedy: string, cause?: unknown) {
+    super(`${problem} ${remedy}`, cause === undefined ? undefined : { cause })
+    this.code = code
+    this.remedy = remedy
+  }
+}
+
+/** Says what arrived without quoting it, since it may be a cached value or a URL with a password. */
+export function kindOf(value: unknown): string {
+  if (value === null || value === undefined || Number.isNaN(value)) return String(value)
+  if (Array.isArray(value)) return 'an array'
+  if (value === '') return 'an empty string'
+  return typeof value === 'object' ? 'an object' : `a ${typeof value}`
+}
