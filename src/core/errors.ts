@@ -2,6 +2,7 @@ export type ErrorCode =
   | 'BAD_OPTION'
   | 'BAD_ID'
   | 'BAD_TAG'
+  | 'BAD_SCOPE'
   | 'BAD_VALUE'
   | 'BAD_LOADER_RESULT'
   | 'VALUE_TOO_LARGE'
@@ -14,6 +15,7 @@ export type ErrorCode =
   | 'GUARD_FAILED'
   | 'GUARD_LOST'
   | 'WRITE_ENDED'
+  | 'FEED_BEHIND'
   | 'CLOSED'
 
 /** Every error of the library's own. It never holds a cached value or a password. */

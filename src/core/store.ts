@@ -57,7 +57,7 @@ export interface StoreSession {
 }
 
 /** No call names more entries or marks than this, so that none blocks a server for long. */
-export const MAX_BATCH = 500
+export const MAX_BATCH = 1_000
 export const GUARD_MS = 10_000
 /** Guards beyond this many on one entry or mark merge into one that has no owner and ends only by expiry. */
 export const MAX_GUARDS = 256

@@ -1,0 +1,148 @@
+import type { Dependency } from './dependencies.ts'
+import type { Duration } from './duration.ts'
+import type { Store } from './store.ts'
+import type { DeepReadonly, ValueTypes } from './values/index.ts'
+
+type Eventually<T> = T | PromiseLike<T>
+
+export interface CacheOptions {
+  /** `redisStore(client)`, or `memoryStore()` for a single process. */
+  readonly store: Store
+  /** Starts every key. Caches with one store and prefix share entries. Default: `'unstale'`. */
+  readonly prefix?: string | undefined
+  /** Takes faults that no caller sees. Default: a rate-limited process warning. */
+  readonly onError?: ((error: Error) => void) | undefined
+  /** Deadline of one call to the store. Default: `'1s'`. */
+  readonly storeTimeout?: Duration | undefined
+  /** Calls to `load` or `loadMany` running at once in this cache. Default: 100. */
+  readonly maxConcurrentLoads?: number | undefined
+  /** What `write` does when it cannot place its guard. Default: `'reject'`, before the callback runs. */
+  readonly whenDown?: 'reject' | 'proceed' | undefined
+  /** Classes that values may hold. */
+  readonly types?: ValueTypes | undefined
+  /** The caller's tenant, say. Part of every id and tag; an empty one is an error. */
+  readonly scope?: (() => string | number | bigint | null | undefined) | undefined
+  /** The default `shape` of every collection, such as the release id. */
+  readonly shape?: string | number | undefined
+}
+
+export interface LoadContext {
+  /** Aborts at `loadTimeout`, and when nobody waits for the load any more. */
+  readonly signal: AbortSignal
+  /** The scope that the load is for. A loader runs outside the request, and must take its tenant from here. */
+  readonly scope: string | undefined
+  /** False only if a replica that is `ms` behind is known to be good enough. Needs `trackWrites`. */
+  readonly writtenWithin: (ms: number) => boolean
+}
+
+export interface ReadOptions {
+  /** Ends this caller's wait; others who share the load keep theirs. */
+  readonly signal?: AbortSignal | undefined
+}
+
+export type Load<I, V> = (id: I, context: LoadContext) => Eventually<V>
+export type LoadMany<I, V> = (ids: I[], context: LoadContext) => Eventually<ReadonlyMap<unknown, V>>
+
+interface LoadOptions<V> {
+  /** How long a value may be served, from when its load began. A function may return 0 for "do not keep". */
+  readonly ttl: Duration | ((value: NonNullable<V>) => Duration)
+  /** How long `null` or `undefined` is kept. Inserts must then invalidate. Default: not kept. */
+  readonly notFoundTtl?: Duration | undefined
+  /** Deadline of one load. Default: `'30s'`. */
+  readonly loadTimeout?: Duration | undefined
+  /** What a reader does when a write overtook its load. Default: `'return'` the value, uncached. */
+  readonly onOvertaken?: 'return' | 'retry' | 'throw' | undefined
+}
+
+export interface CollectionOptions<I, V, Frozen extends boolean = boolean> extends LoadOptions<V> {
+  /** Normalises an id, for loaders, reads and writes alike. */
+  readonly key?: ((id: I) => I) | undefined
+  /** Also runs for "not found". */
+  readonly tags?: ((id: I, value: V) => readonly string[]) | undefined
+  /** Also keep values in this process. Default size: 64 MiB. */
+  readonly near?: boolean | { readonly maxBytes?: number | undefined } | undefined
+  /** Share one deeply read-only value between callers, instead of copying. */
+  readonly frozen?: Frozen | undefined
+  /** Version of the value's shape. Releases share invalidations, never values. */
+  readonly shape?: string | number | undefined
+  /** `false` shares the collection between all scopes. */
+  readonly scope?: boolean | undefined
+  /** The table rows that this collection is built from, for change feeds. */
+  readonly dependsOn?: readonly Dependency<NoInfer<I>>[] | undefined
+  /** With `dependsOn`, how far behind a feed may be before reads go to the loader. Default: `'5s'`. */
+  readonly maxLag?: Duration | false | undefined
+  /** Note when ids are invalidated, for loaders that read replicas. Every writer of the collection needs it. */
+  readonly trackWrites?: boolean | undefined
+  /** Keep nothing that began to load this soon after an invalidation. Implies `trackWrites`. */
+  readonly holdOff?: Duration | undefined
+}
+
+export interface KeyOptions<V> extends LoadOptions<V>, ReadOptions {
+  readonly tags?: readonly string[] | ((value: V) => readonly string[]) | undefined
+}
+
+export interface Collection<I, V> {
+  readonly name: string
+  get(id: I, options?: ReadOptions): Promise<V>
+  /** Values in the order asked. */
+  getMany(ids: Iterable<I>, options?: ReadOptions): Promise<V[]>
+  /** Guards the id, runs `commit`, invalidates, and returns what `commit` did. */
+  write<R>(id: I, commit: () => Eventually<R>): Promise<R>
+  /** For a write that has already committed. */
+  invalidate(id: I): Promise<void>
+  invalidateMany(ids: Iterable<I>): Promise<void>
+  /** Invalidates every entry, in a time that does not depend on their number. */
+  clear(): Promise<void>
+}
+
+/** Await each guard before the commit. */
+export interface Write {
+  guard<I>(collection: Collection<I, unknown>, id: NoInfer<I>): Promise<void>
+  guardTags(tags: Iterable<string>): Promise<void>
+}
+
+/** Counts since the cache was created, in this process. */
+export interface CollectionStats {
+  /** Reads answered without waiting for a load, near hits included. */
+  hits: number
+  nearHits: number
+  misses: number
+  /** Ids passed to a loader. */
+  loads: number
+  refusedFills: number
+  oversizeValues: number
+  invalidations: number
+  lostGuards: number
+}
+
+type Served<V, Frozen extends boolean> = Frozen extends true ? DeepReadonly<V> : V
+/** A loader without parameters leaves the id unknown, and its collection is read as `get()`. */
+// biome-ignore lint/suspicious/noConfusingVoidType: only `void` makes a parameter optional
+type IdOrNone<I> = unknown extends I ? (0 extends 1 & I ? I : void) : I
+
+export interface Cache {
+  define<I, V, Frozen extends boolean = false>(
+    name: string,
+    options: { readonly load: Load<I, V>; readonly loadMany?: undefined } & CollectionOptions<I, V, Frozen>,
+  ): Collection<IdOrNone<I>, Served<V, Frozen>>
+  /** An id that `loadMany` leaves out reads as `undefined`. */
+  define<I, V, Frozen extends boolean = false>(
+    name: string,
+    options: { readonly load?: Load<I, V>; readonly loadMany: LoadMany<I, V> } & CollectionOptions<
+      I,
+      V | undefined,
+      Frozen
+    >,
+  ): Collection<I, Served<V, Frozen> | undefined>
+  /** One write over many entries. A `write` or invalidation called inside it joins it. */
+  write<R>(commit: (write: Write) => Eventually<R>): Promise<R>
+  invalidateTags(tags: Iterable<string>): Promise<void>
+  getOrLoad<V>(key: unknown, load: (context: LoadContext) => Eventually<V>, options: KeyOptions<V>): Promise<V>
+  invalidateKey(key: unknown): Promise<void>
+  /** Runs `task` in the named scope, for workers and scripts that have no request to take one from. */
+  withScope<R>(scope: string | number | bigint, task: () => Eventually<R>): Promise<R>
+  /** By collection name. `getOrLoad` counts under `'(keys)'`. */
+  stats(): Record<string, CollectionStats>
+  /** Waits for pending invalidations, and rejects if any remain. Leaves the store's client open. */
+  close(): Promise<void>
+}

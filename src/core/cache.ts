@@ -1,0 +1,129 @@
+/**
+ * How a value stays fresh.
+ *
+ * An entry is empty, leased, filled or guarded. A miss leases it, and only the holder of a lease that still stands can
+ * fill it. Invalidating removes value and lease alike, so a load that began before a write cannot be stored after it.
+ * A write guards the entry from before its commit until after it, and a guarded entry is neither served nor leased.
+ *
+ * Tags and `clear` touch no entry. They advance a mark on the board; a value records the board's counter from before
+ * its load, and is served only while none of its marks is newer or guarded.
+ *
+ * A near copy is served only under a short lease on the board. Every change is announced to the holders of those
+ * leases, and resolves when each has acknowledged it or run out of lease.
+ *
+ *     read    collection -> reader -> serving                                   (hit)
+ *                                  -> claims -> flights -> loads -> filler      (miss)
+ *     write   collection -> writer -> open-write -> invalidator -> retries
+ */
+import type { Cache, CacheOptions, KeyOptions, Write } from './api.ts'
+import { Board } from './board.ts'
+import { badOption, checkName, listOf, requiredFunction } from './checks.ts'
+import { CacheCollection } from './collection.ts'
+import { UnstaleError } from './errors.ts'
+import { idText } from './ids.ts'
+import { INTERNALS, type Internals } from './internals.ts'
+import { Link } from './link.ts'
+import type { NearTier } from './near-tier.ts'
+import type { OpenWrite, Subject } from './open-write.ts'
+import { type AnyCollectionOptions, cacheSettings, collectionPolicy, keyPolicy } from './options.ts'
+import type { Parts } from './parts.ts'
+import { Reader } from './reader.ts'
+import type { Runtime } from './runtime.ts'
+import { Scopes, scoped } from './scopes.ts'
+import { Serving } from './serving.ts'
+import { Space, tagSubjects } from './space.ts'
+import { Codec } from './values/index.ts'
+import { Writer } from './writer.ts'
+
+/** The collection behind `getOrLoad`. */
+const KEYS = '(keys)'
+
+export function buildCache(
+  options: CacheOptions,
+  runtime: Runtime,
+  buildNear: (link: Link, board: Board) => NearTier,
+): Cache {
+  const settings = cacheSettings(options)
+  const codec = new Codec(options.types)
+  const link = new Link(runtime, settings)
+  const board = new Board(runtime, link)
+  const near = buildNear(link, board)
+  const serving = new Serving(board, codec)
+  const parts: Parts = { settings, runtime, link, board, near, codec, serving, loading: runtime.context() }
+  const writer = new Writer(parts)
+  let closed = false
+  const checkOpen = (): void => {
+    // A write that began before the close is waited for, and may still need the cache.
+    if (!closed || writer.isWriting || parts.loading.current()) return
+    throw new UnstaleError('CLOSED', 'The cache is closed.', 'Call close() last, or create a new cache.')
+  }
+  const scopes = settings.scope && new Scopes(parts, settings.scope)
+  const collections = new Set<CacheCollection>()
+  const engine: Internals = { parts, reader: new Reader(parts), writer, scopes, collections, checkOpen }
+  const keys = new Space(parts, KEYS, undefined)
+  const spaces = new Map([[KEYS, keys]])
+
+  /** A collection that opts out of scopes carries its tags unscoped. */
+  const tagsInScope = (tags: Iterable<string>): Subject[] => {
+    const list = listOf(tags, 'Tags', 'BAD_TAG')
+    return [...tagSubjects(list, undefined), ...(scopes ? tagSubjects(list, scopes.current()) : [])]
+  }
+
+  const handleOf = (write: OpenWrite): Write => ({
+    async guard(collection, id) {
+      if (!collections.has(collection as CacheCollection))
+        throw badOption('The collection of guard', 'one that this cache defined', collection)
+      await write.guard([(collection as CacheCollection).subject(id)])
+    },
+    guardTags: async (tags) => write.guard(tagsInScope(tags)),
+  })
+
+  const define = (name: string, collectionOptions: AnyCollectionOptions): CacheCollection => {
+    checkOpen()
+    const policy = collectionPolicy(checkName(name, 'The name of a collection'), collectionOptions)
+    if (spaces.has(name)) {
+      throw new UnstaleError('BAD_OPTION', `The collection name ${JSON.stringify(name)} is taken.`, 'Define each once.')
+    }
+    const collection = new CacheCollection(engine, new Space(parts, name, policy), policy)
+    spaces.set(name, collection.space)
+    collections.add(collection)
+    return collection
+  }
+
+  const cache: Cache = {
+    define: define as Cache['define'],
+    async write(commit) {
+      checkOpen()
+      requiredFunction(commit, 'The callback of write')
+      return writer.write([], (write) => commit(handleOf(write)))
+    },
+    async invalidateTags(tags) {
+      checkOpen()
+      await writer.invalidateAll(tagsInScope(tags))
+    },
+    getOrLoad: (async (key, load, keyOptions) =>
+      new CacheCollection(engine, keys, keyPolicy(load, keyOptions as KeyOptions<unknown>)).get(
+        key,
+        keyOptions,
+      )) as Cache['getOrLoad'],
+    async invalidateKey(key) {
+      checkOpen()
+      await writer.invalidate(keys.entry(scoped(scopes?.current(), idText(key))))
+    },
+    async withScope(scope, task) {
+      if (!scopes) throw new UnstaleError('BAD_SCOPE', 'This cache has no scopes.', 'Pass scope to createCache.')
+      return scopes.within(scope, requiredFunction(task, 'The callback of withScope'))
+    },
+    stats: () => Object.fromEntries([...spaces].map(([name, { stats }]) => [name, { ...stats }])),
+    async close() {
+      closed = true
+      try {
+        await writer.drain()
+      } finally {
+        await near.close()
+        link.session.close()
+      }
+    },
+  }
+  return Object.defineProperty(cache, INTERNALS, { value: engine })
+}

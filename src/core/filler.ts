@@ -1,0 +1,184 @@
+import { Batcher } from './batcher.ts'
+import { type Basis, reportedByLink } from './board.ts'
+import { encodeEntry, valueOffset } from './entry.ts'
+import { UnstaleError } from './errors.ts'
+import type { Flight } from './flight.ts'
+import type { Watch } from './near-tier.ts'
+import type { Policy } from './options.ts'
+import type { Parts } from './parts.ts'
+import type { Request } from './request.ts'
+import type { Fill } from './store.ts'
+import { entryBuckets, hasTagsOf } from './tags.ts'
+import { MAX_VALUE_BYTES } from './values/index.ts'
+
+/** Entries loaded together should not all expire together. */
+const JITTER = 0.1
+const BYTES_PER_WEIGHT = 4_096
+const MAX_RETRIES = 3
+
+interface Loaded {
+  readonly flight: Flight
+  readonly basis: Basis
+  /** Shares nothing with what the loader returned. */
+  readonly value: unknown
+  /** 0 for a value that is not to be kept. */
+  readonly ttlMs: number
+  readonly data: Buffer | undefined
+}
+
+interface PendingFill extends Fill {
+  readonly loaded: Loaded | undefined
+}
+
+/** The last step of a miss: ends the lease, storing the value if it still may, and answers the flight's requests. */
+export class Filler {
+  readonly #parts: Parts
+  readonly #readAgain: (request: Request) => void
+  readonly #endFlight: (flight: Flight) => void
+  readonly #batcher: Batcher<PendingFill>
+
+  constructor(parts: Parts, readAgain: (request: Request) => void, endFlight: (flight: Flight) => void) {
+    this.#parts = parts
+    this.#readAgain = readAgain
+    this.#endFlight = endFlight
+    this.#batcher = new Batcher(parts.link.defer, (fills) => this.#send(fills))
+  }
+
+  loaded(flight: Flight, result: unknown): void {
+    let loaded: Loaded
+    try {
+      loaded = this.#prepare(flight, result)
+    } catch (error) {
+      this.failed(flight, error)
+      return
+    }
+    const { key, shape, lease, first, quietSince } = flight
+    if (quietSince !== undefined && this.#parts.board.lastChange(loaded.basis.buckets, first.space.mark) > quietSince) {
+      this.#loadAgainFromPrimary(flight)
+      return
+    }
+    if (!lease || !this.#parts.link.readable) {
+      this.#release(flight)
+      this.#answer(loaded, false, undefined)
+      return
+    }
+    const data = this.#parts.board.holds(loaded.basis, first.space.mark) ? loaded.data : undefined
+    const handoff = loaded.ttlMs === 0
+    const ttlMs = handoff ? first.policy.loadTimeoutMs : loaded.ttlMs
+    const fill = { key, shape, token: lease.token, data, ttlMs, handoff, loaded }
+    void this.#batcher.add(fill, 1 + Math.floor((data?.length ?? 0) / BYTES_PER_WEIGHT))
+  }
+
+  failed(flight: Flight, error: unknown): void {
+    this.#release(flight)
+    this.#endFlight(flight)
+    flight.reject(error)
+  }
+
+  /** The loader may have read a replica that lacks a write which only the value's tags reveal. */
+  #loadAgainFromPrimary(flight: Flight): void {
+    this.#release(flight)
+    this.#endFlight(flight)
+    for (const request of [...flight.requests, ...(flight.latecomers ?? [])]) {
+      request.needsPrimary = true
+      this.#readAgain(request)
+    }
+  }
+
+  #release({ key, shape, lease }: Flight): void {
+    if (!lease) return
+    void this.#batcher.add({
+      key,
+      shape,
+      token: lease.token,
+      data: undefined,
+      ttlMs: 0,
+      handoff: false,
+      loaded: undefined,
+    })
+  }
+
+  #prepare(flight: Flight, result: unknown): Loaded {
+    const { codec, runtime, link, board } = this.#parts
+    const { policy, space } = flight.first
+    const { epoch, counter, at } = flight.start as NonNullable<Flight['start']>
+    const basis = { epoch, counter, buckets: entryBuckets(flight.first, result) }
+    const data = encodeEntry(codec, result, basis)
+    const value = codec.normalize(result, data, valueOffset(basis))
+    const ttlMs = ttlOf(policy, result) * (1 - JITTER * runtime.random())
+    const isHeldOff = policy.holdOffMs > 0 && board.lastChange(basis.buckets, space.mark) > at - policy.holdOffMs
+    if (isHeldOff) return { flight, basis, value, ttlMs: 0, data: undefined }
+    if (data.length <= MAX_VALUE_BYTES) return { flight, basis, value, ttlMs, data }
+    space.stats.oversizeValues++
+    const problem = `A value of ${JSON.stringify(space.name)} takes ${data.length} bytes and was not cached.`
+    link.report(new UnstaleError('VALUE_TOO_LARGE', problem, `Keep values within ${MAX_VALUE_BYTES} bytes.`))
+    return { flight, basis, value, ttlMs: 0, data: undefined }
+  }
+
+  async #send(fills: PendingFill[]): Promise<void> {
+    const { link, near, board } = this.#parts
+    const watch = near.watch()
+    const accepted = await link.call((store) => store.fill(fills)).catch(reportedByLink)
+    // The store judges only the lease. Whoever acts on being overtaken must hear of tags and clear too.
+    if (accepted && fills.some(actsOnOvertaking)) await board.sync().catch(reportedByLink)
+    for (let index = 0; index < fills.length; index++) {
+      const { loaded, data, handoff } = fills[index]
+      if (!loaded) continue
+      const { space } = loaded.flight.first
+      const overtaken = accepted ? !accepted[index] || board.hasOvertaken(loaded.basis, space.mark) : false
+      if (overtaken) space.stats.refusedFills++
+      this.#answer(loaded, overtaken, accepted && !overtaken && data && !handoff ? watch : undefined)
+    }
+    watch?.end()
+  }
+
+  /** `watch` is given only if the value was stored. */
+  #answer(loaded: Loaded, overtaken: boolean, watch: Watch | undefined): void {
+    const { flight, basis, value, ttlMs, data } = loaded
+    const { policy, space, idText } = flight.first
+    this.#endFlight(flight)
+    try {
+      const near = watch?.isClear(flight.key) ? space.near : undefined
+      const isShared = near || policy.frozen || flight.latecomers || flight.requests.length > 1
+      const give = isShared ? this.#parts.serving.share(value, policy) : () => value
+      if (near && data && flight.lease) {
+        near.keep(idText, { basis, expiresAt: flight.lease.askedAt + ttlMs, encodedBytes: data.length, give })
+      }
+      for (const request of flight.requests) this.#answerOne(request, give, overtaken)
+      for (const request of flight.latecomers ?? []) {
+        if (this.#suitsLatecomer(request, loaded)) this.#answerOne(request, give, overtaken)
+        else {
+          request.turns++
+          this.#readAgain(request)
+        }
+      }
+    } catch (error) {
+      flight.reject(error)
+    }
+  }
+
+  /** The lease vouches for the id alone: a tag or a clear may have come between the load's start and this call. */
+  #suitsLatecomer(request: Request, { flight, basis, value, ttlMs }: Loaded): boolean {
+    const { runtime, board } = this.#parts
+    const isExpired = ttlMs > 0 && runtime.now() >= (flight.start?.at ?? 0) + ttlMs
+    return !isExpired && board.holds(basis, request.space.mark) && hasTagsOf(request, value, basis.buckets)
+  }
+
+  #answerOne(request: Request, give: () => unknown, overtaken: boolean): void {
+    const { onOvertaken } = request.policy
+    if (overtaken && onOvertaken === 'throw') {
+      const problem = `A write overtook a load of ${JSON.stringify(request.space.name)}.`
+      request.reject(new UnstaleError('OVERTAKEN', problem, "Read again, or set onOvertaken to 'retry'."))
+    } else if (overtaken && onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) this.#readAgain(request)
+    else request.resolve(give())
+  }
+}
+
+function ttlOf({ ttlMs, notFoundTtlMs }: Policy, value: unknown): number {
+  if (value === null || value === undefined) return notFoundTtlMs
+  return typeof ttlMs === 'number' ? ttlMs : ttlMs(value)
+}
+
+function actsOnOvertaking({ loaded }: PendingFill): boolean {
+  return loaded !== undefined && loaded.flight.first.policy.onOvertaken !== 'return'
+}

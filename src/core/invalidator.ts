@@ -1,0 +1,88 @@
+import { Batcher } from './batcher.ts'
+import { TRUSTED_SHARE } from './board.ts'
+import { UnstaleError } from './errors.ts'
+import type { Parts } from './parts.ts'
+import { Retries } from './retries.ts'
+import type { InvalidateReply, Receipt, Target } from './store.ts'
+import { sleep } from './waits.ts'
+
+/** A change to one entry, or to one mark on the board. */
+export interface Change extends Target {
+  /** For an entry, the mark of its collection. Undefined for a mark. */
+  readonly parent: string | undefined
+  /** A change that follows a commit must land some day; a guard is of no use later. */
+  readonly mustLand: boolean
+  /** Set from the store's reply. */
+  held?: boolean
+}
+
+/** Changes the store, then waits until no process can serve what was removed. */
+export class Invalidator {
+  readonly retries: Retries
+  readonly #parts: Parts
+  readonly #entries: Batcher<Change>
+  readonly #marks: Batcher<Change>
+  /** Until then, the board's word that nobody holds a near lease stands. */
+  #noHoldersUntil = Number.NEGATIVE_INFINITY
+
+  constructor(parts: Parts) {
+    this.#parts = parts
+    this.retries = new Retries(parts, (changes) => this.applyAll(changes))
+    this.#entries = new Batcher(parts.link.defer, this.#changeEntries, this.#failed)
+    this.#marks = new Batcher(parts.link.defer, this.#changeMarks, this.#failed)
+  }
+
+  apply(change: Change): Promise<void> {
+    return (change.parent === undefined ? this.#marks : this.#entries).add(change)
+  }
+
+  /** Settles when every change has. */
+  async applyAll(changes: Iterable<Change>): Promise<void> {
+    const batches = new Set<Promise<void>>()
+    for (const change of changes) batches.add(this.apply(change))
+    for (const outcome of await Promise.allSettled(batches)) if (outcome.status === 'rejected') throw outcome.reason
+  }
+
+  async idle(): Promise<void> {
+    await Promise.all([this.#entries.idle(), this.#marks.idle()])
+  }
+
+  readonly #failed = (changes: readonly Change[], cause: unknown): UnstaleError => {
+    for (const change of changes) if (change.mustLand) this.retries.add(change)
+    const remedy = 'It is retried in the background; until it lands, other processes may serve the old value.'
+    return new UnstaleError('INVALIDATION_FAILED', 'An invalidation did not reach the store.', remedy, cause)
+  }
+
+  readonly #changeEntries = async (changes: Change[]): Promise<void> => {
+    const { link, near } = this.#parts
+    const reply = await link.call((store) => store.invalidate(changes, near.id))
+    noteGuards(changes, reply)
+    const receipt = reply.receipt ?? (await this.#announce(changes))
+    const holders = receipt && near.waitForHolders(receipt)
+    if (holders) await holders
+  }
+
+  /** Only after the entries have changed, or a holder could acknowledge and then read the old value again. */
+  async #announce(changes: readonly Change[]): Promise<Receipt | undefined> {
+    const { link, near, runtime } = this.#parts
+    const sentAt = runtime.now()
+    if (sentAt < this.#noHoldersUntil) return undefined
+    const keys = changes.map((change) => change.key)
+    const receipt = await link.call((store) => store.announce(keys, near.id))
+    if (receipt.holders.length === 0 && receipt.unknownHoldersMs === 0) {
+      this.#noHoldersUntil = sentAt + receipt.trustMs * TRUSTED_SHARE
+    }
+    return receipt
+  }
+
+  readonly #changeMarks = async (changes: Change[]): Promise<void> => {
+    const { link, near, runtime } = this.#parts
+    const reply = await link.call((store) => store.mark(changes, near.id))
+    noteGuards(changes, reply)
+    await Promise.all([near.waitForHolders(reply.receipt), sleep(runtime, reply.receipt.trustMs)])
+  }
+}
+
+function noteGuards(changes: readonly Change[], { held }: InvalidateReply): void {
+  for (let index = 0; index < changes.length; index++) changes[index].held = held[index]
+}

@@ -1,0 +1,123 @@
+import { UnstaleError } from './errors.ts'
+import type { CacheSettings } from './options.ts'
+import type { Runtime } from './runtime.ts'
+import type { StoreSession } from './store.ts'
+
+/** Clients queue commands without limit while a server hangs, so stop handing them more. */
+const MAX_OVERDUE_CALLS = 1_000
+const PROBE_PAUSE_MS = 100
+/** Promise steps that an embedded store's batch stays open, so that callers a few `await`s apart share it. */
+const GATHER_STEPS = 12
+
+type Operation<T> = (session: StoreSession) => Promise<T>
+
+/** The way to the store: a deadline on every call, and a breaker that spares readers the wait. */
+export class Link {
+  readonly session: StoreSession
+  readonly timeoutMs: number
+  /** The breaker: false from a failed call until a probe succeeds. */
+  up = true
+  /** While invalidations wait for a retry, the store may hold values that this process knows to be old. */
+  behind = false
+  readonly #runtime: Runtime
+  readonly #settings: CacheSettings
+  #overdueCalls = 0
+  #nextProbeAt = 0
+
+  constructor(runtime: Runtime, settings: CacheSettings) {
+    this.#runtime = runtime
+    this.#settings = settings
+    this.timeoutMs = settings.storeTimeoutMs
+    this.session = settings.store.open(settings.prefix, this.report)
+  }
+
+  get readable(): boolean {
+    return this.up && !this.behind
+  }
+
+  /** Runs `task` when this turn's calls have been made, outside their contexts. */
+  readonly defer = (task: () => void): void => {
+    if (!this.#settings.store.embedded) this.#runtime.endOfTurn(task)
+    else void this.#runtime.detached(() => afterSteps(GATHER_STEPS).then(task))
+  }
+
+  readonly report = (error: Error): void => {
+    const { onError } = this.#settings
+    if (!onError) this.#runtime.warn(error)
+    else void (async () => onError(error))().catch(() => this.#runtime.warn(error))
+  }
+
+  /** Rejects with STORE_UNAVAILABLE, and opens the breaker, on a fault or at the deadline. */
+  call<T>(operation: Operation<T>): Promise<T> {
+    return this.attempt(operation, this.#trip)
+  }
+
+  /** Like `call`, for what reads can do without: the breaker stays as it is. */
+  attempt<T>(operation: Operation<T>, onFault?: (error: Error) => void): Promise<T> {
+    return new Promise((resolve, reject) => {
+      let state: 'waiting' | 'overdue' | 'answered' = 'waiting'
+      const fail = (problem: string, cause?: Error): void => {
+        const error = new UnstaleError('STORE_UNAVAILABLE', problem, REMEDY, cause)
+        onFault?.(error)
+        reject(error)
+      }
+      if (this.#overdueCalls >= MAX_OVERDUE_CALLS)
+        return fail(`The store has left ${MAX_OVERDUE_CALLS} calls unanswered.`)
+      const expire = (): void => {
+        if (state !== 'waiting') return
+        state = 'overdue'
+        this.#overdueCalls++
+        fail(`The store did not answer within ${this.timeoutMs} ms.`)
+      }
+      // After a long synchronous task timers run before sockets are read, and the reply may be there already.
+      const deadline = this.#runtime.timer(this.timeoutMs, () => this.defer(expire))
+      const answeredInTime = (): boolean => {
+        const inTime = state === 'waiting'
+        if (!inTime) this.#overdueCalls--
+        state = 'answered'
+        deadline.cancel()
+        return inTime
+      }
+      const failed = (error: unknown): void => {
+        const cause = withoutArguments(error)
+        if (answeredInTime()) fail(`The store failed: ${cause.message.replace(/\.$/, '')}.`, cause)
+      }
+      try {
+        operation(this.session).then((reply) => answeredInTime() && resolve(reply), failed)
+      } catch (error) {
+        failed(error)
+      }
+    })
+  }
+
+  /** Tries, in the background, a call that the open breaker has spared its caller. */
+  probe(operation: Operation<unknown>): void {
+    if (this.up || this.#runtime.now() < this.#nextProbeAt) return
+    this.#nextProbeAt = Number.POSITIVE_INFINITY
+    const ended = (up: boolean): void => {
+      this.up ||= up
+      this.#nextProbeAt = up ? 0 : this.#runtime.now() + PROBE_PAUSE_MS
+    }
+    this.attempt(operation).then(
+      () => ended(true),
+      () => ended(false),
+    )
+  }
+
+  readonly #trip = (error: Error): void => {
+    if (this.up) this.report(error)
+    this.up = false
+  }
+}
+
+const REMEDY = 'Check the server and its client; reads use their loaders until it answers again.'
+
+async function afterSteps(steps: number): Promise<void> {
+  for (let step = 0; step < steps; step++) await undefined
+}
+
+/** A client's error can carry its command's arguments: cached values, or a password. */
+function withoutArguments(error: unknown): Error {
+  const { name = 'Error', message = String(error), code } = Object(error) as NodeJS.ErrnoException
+  return Object.assign(new Error(message || code || name), { name }, code === undefined ? {} : { code })
+}

@@ -1,0 +1,168 @@
+import type { CollectionStats } from './api.ts'
+import { reportedByLink } from './board.ts'
+import { UnstaleError } from './errors.ts'
+import type { Change, Invalidator } from './invalidator.ts'
+import type { Parts } from './parts.ts'
+import type { Timer } from './runtime.ts'
+
+const RENEW_EVERY_MS = 3_000
+
+/** What a write changes: an entry, or a mark on the board. */
+export interface Subject extends Pick<Change, 'key' | 'parent'> {
+  readonly stats: CollectionStats | undefined
+  /** A mark that changes whenever this entry does. */
+  readonly companion: Subject | undefined
+}
+
+interface Guard {
+  readonly subject: Subject
+  /** Never rejects: resolves with the fault, if there was one. */
+  placing: Promise<unknown>
+  state: 'placing' | 'placed' | 'failed' | 'lost'
+}
+
+/** One outermost `write`, with the writes and invalidations that have joined it, and the guards that they hold. */
+export class OpenWrite {
+  readonly #parts: Parts
+  readonly #invalidator: Invalidator
+  readonly #token: string
+  readonly #guards = new Map<string, Guard>()
+  #members = 0
+  #hasRunCallback = false
+  #hasThrown = false
+  #renewalTimer: Timer | undefined
+  #renewing: Promise<void> | undefined
+
+  constructor(parts: Parts, invalidator: Invalidator) {
+    this.#parts = parts
+    this.#invalidator = invalidator
+    this.#token = parts.runtime.uniqueId()
+  }
+
+  get isOpen(): boolean {
+    return this.#members > 0
+  }
+
+  async run<R>(subjects: readonly Subject[], commit: () => Promise<R>): Promise<R> {
+    const isOutermost = this.#members++ === 0
+    try {
+      if (subjects.length > 0) await this.guard(subjects)
+      this.#hasRunCallback = true
+      return await commit()
+    } catch (error) {
+      this.#hasThrown ||= this.#hasRunCallback
+      throw error
+    } finally {
+      // A joined write that nobody awaited can commit after the outermost one, so the last to end removes the guards.
+      if (--this.#members === 0 || isOutermost) await this.#cleanUp()
+    }
+  }
+
+  async guard(subjects: readonly Subject[]): Promise<void> {
+    if (!this.isOpen) {
+      throw new UnstaleError(
+        'WRITE_ENDED',
+        'A guard was asked for after its write had ended.',
+        'Await it in the callback.',
+      )
+    }
+    const fresh: Guard[] = []
+    const placings = new Set<Promise<unknown>>()
+    for (const subject of withCompanions(subjects)) {
+      const known = this.#guards.get(nameOf(subject))
+      if (known && known.state !== 'failed') placings.add(known.placing)
+      else {
+        const guard: Guard = { subject, placing: NOT_YET, state: 'placing' }
+        this.#guards.set(nameOf(subject), guard)
+        fresh.push(guard)
+      }
+    }
+    if (fresh.length > 0) placings.add(this.#place(fresh))
+    const cause = (await Promise.all(placings)).find((fault) => fault !== undefined)
+    if (cause === undefined) return
+    const proceeds = this.#parts.settings.whenDown === 'proceed'
+    const remedy = proceeds
+      ? 'The write goes on; other processes may serve the old value until its invalidation lands.'
+      : "Do not commit; try again when the store answers, or set whenDown to 'proceed'."
+    const error = new UnstaleError('GUARD_FAILED', 'A write could not place its guard.', remedy, (cause as Error).cause)
+    if (!proceeds) throw error
+    this.#parts.link.report(error)
+  }
+
+  #place(guards: readonly Guard[]): Promise<unknown> {
+    this.#renewalTimer ??= this.#parts.runtime.timer(RENEW_EVERY_MS, this.#renew)
+    const ended = (fault?: unknown): unknown => {
+      for (const guard of guards) guard.state = fault === undefined ? 'placed' : 'failed'
+      return fault
+    }
+    const placing = this.#invalidator.applyAll(guards.map((guard) => this.#placement(guard))).then(ended, ended)
+    for (const guard of guards) guard.placing = placing
+    return placing
+  }
+
+  #placement({ subject: { key, parent } }: Guard): Change {
+    return { key, parent, guard: this.#token, mustLand: false }
+  }
+
+  /** Placing a guard again extends it, or puts it back if the store has lost it. */
+  readonly #renew = (): void => {
+    this.#renewalTimer = this.#parts.runtime.timer(RENEW_EVERY_MS, this.#renew)
+    this.#renewing ??= this.#change([...this.#guards.values()], (guard) => this.#placement(guard))
+      .catch(reportedByLink)
+      .finally(() => {
+        this.#renewing = undefined
+      })
+  }
+
+  async #cleanUp(): Promise<void> {
+    const isLast = this.#members === 0
+    if (isLast) this.#renewalTimer?.cancel()
+    const guards = [...this.#guards.values()]
+    // A placement that arrived after the removal would leave its guard standing until it lapses.
+    for (const guard of guards) if (guard.state === 'placing') await guard.placing
+    if (this.#renewing) await this.#renewing
+
+    // A callback that threw may have a commit still on its way, which only the guard can cover.
+    const releases = isLast && !this.#hasThrown
+    const mustLand = this.#hasRunCallback
+    const cleanup = this.#change(guards, ({ subject: { key, parent, stats } }) => {
+      if (stats && mustLand && isLast) stats.invalidations++
+      return {
+        key,
+        parent,
+        mustLand,
+        release: releases ? this.#token : undefined,
+        guard: releases ? undefined : this.#token,
+      }
+    })
+    // The caller hears nothing of a failure here, or it might repeat a write that has committed.
+    if (mustLand) await cleanup.catch(this.#parts.link.report)
+    else cleanup.catch(reportedByLink)
+  }
+
+  async #change(guards: readonly Guard[], toChange: (guard: Guard) => Change): Promise<void> {
+    const wasPlaced = guards.map((guard) => guard.state === 'placed')
+    const changes = guards.map(toChange)
+    await this.#invalidator.applyAll(changes)
+    const lost = guards.filter((_, index) => wasPlaced[index] && !changes[index].held)
+    if (lost.length === 0) return
+    for (const guard of lost) {
+      guard.state = 'lost'
+      if (guard.subject.stats) guard.subject.stats.lostGuards++
+    }
+    const problem = `The store lost ${lost.length} of a write's guards, so a read may have missed its commit for a moment.`
+    this.#parts.link.report(
+      new UnstaleError('GUARD_LOST', problem, 'Look for evictions, failovers or a stalled process.'),
+    )
+  }
+}
+
+export function withCompanions(subjects: readonly Subject[]): Subject[] {
+  return subjects.flatMap((subject) => (subject.companion ? [subject, subject.companion] : subject))
+}
+
+const NOT_YET = Promise.resolve(undefined)
+
+function nameOf({ key, parent }: Subject): string {
+  return parent === undefined ? `mark ${key}` : `entry ${key}`
+}

@@ -1,0 +1,21 @@
+import type { Board } from './board.ts'
+import type { Link } from './link.ts'
+import type { NearTier } from './near-tier.ts'
+import type { CacheSettings } from './options.ts'
+import type { AsyncContext, Runtime } from './runtime.ts'
+import type { Serving } from './serving.ts'
+import type { Slots } from './slots.ts'
+import type { Codec } from './values/index.ts'
+
+/** What the steps of one cache share. */
+export interface Parts {
+  readonly settings: CacheSettings
+  readonly runtime: Runtime
+  readonly link: Link
+  readonly board: Board
+  readonly near: NearTier
+  readonly codec: Codec
+  readonly serving: Serving
+  /** Set inside a loader. */
+  readonly loading: AsyncContext<{ readonly slot: Slots; readonly scope: string | undefined }>
+}

@@ -1,0 +1,55 @@
+import { listOf } from './checks.ts'
+import { kindOf, UnstaleError } from './errors.ts'
+import type { Request } from './request.ts'
+import { TAG_BUCKETS } from './store.ts'
+
+const MAX_TAGS_PER_ENTRY = 10_000
+const MAX_TAG_LENGTH = 65_536
+
+export const NO_BUCKETS: readonly number[] = []
+
+/** FNV-1a. Part of the stored format: every release must put a tag in the same bucket. */
+export function hashText(text: string, seed = 0x811c9dc5): number {
+  let hash = seed
+  for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193)
+  return hash >>> 0
+}
+
+const bucketOfHash = (hash: number): number => ((hash >>> 16) ^ (hash & 0xffff)) % TAG_BUCKETS
+
+/** The implicit tag of an entry whose collection tracks writes. */
+export const keyBucket = (key: string): number => bucketOfHash(hashText(key))
+
+function checkTag(tag: unknown): string {
+  if (typeof tag === 'string' && tag !== '' && tag.length <= MAX_TAG_LENGTH) return tag
+  const arrived = typeof tag === 'string' && tag ? `${tag.length} characters long` : kindOf(tag)
+  throw new UnstaleError('BAD_TAG', `A tag is ${arrived}.`, `Use text of 1 to ${MAX_TAG_LENGTH} characters.`)
+}
+
+/** Distinct, in ascending order. */
+export function bucketsOf(tags: Iterable<string>, scope: string | undefined, extra?: number): number[] {
+  const seed = scope === undefined ? undefined : hashText(`${scope}\0`)
+  const buckets = listOf(tags, 'Tags', 'BAD_TAG').map((tag) => bucketOfHash(hashText(checkTag(tag), seed)))
+  if (extra !== undefined) buckets.push(extra)
+  return buckets.length < 2 ? buckets : [...new Set(buckets)].sort((a, b) => a - b)
+}
+
+/** The buckets that this request's collection declares for a value. */
+export function entryBuckets({ policy, id, scope, key }: Request, value: unknown): readonly number[] {
+  if (!policy.tags && !policy.tracksWrites) return NO_BUCKETS
+  const buckets = bucketsOf(
+    policy.tags ? policy.tags(id, value) : [],
+    scope,
+    policy.tracksWrites ? keyBucket(key) : undefined,
+  )
+  if (buckets.length <= MAX_TAGS_PER_ENTRY) return buckets
+  throw new UnstaleError('BAD_TAG', `An entry has more than ${MAX_TAGS_PER_ENTRY} tags.`, 'Use fewer, broader tags.')
+}
+
+/** Another release, or another `getOrLoad` call, may have loaded the value without the tags that this reader declares. */
+export function hasTagsOf(request: Request, value: unknown, buckets: readonly number[]): boolean {
+  const wanted = entryBuckets(request, value)
+  let found = 0
+  for (const bucket of buckets) if (bucket === wanted[found]) found++
+  return found === wanted.length
+}

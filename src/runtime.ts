@@ -1,0 +1,77 @@
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
+import { randomBytes } from 'node:crypto'
+// Imported, not global, so that a test suite's fake timers do not stop calls to a real server.
+import { setImmediate } from 'node:timers'
+import { LRUCache } from 'lru-cache'
+import type { AsyncContext, Runtime, Timer } from './core/runtime.ts'
+
+const MAX_TIMER_MS = 2 ** 31 - 1
+const WARNING_PAUSE_MS = 60_000
+
+const newResource = (): AsyncResource => new AsyncResource('unstale', { requireManualDestroy: true })
+
+// This module may first be imported inside a request, and a resource inherits the context that it is made in.
+// Node has no call for "no context", so drop what was inherited: everything but the numeric ids.
+const noContext = newResource()
+for (const slot of Object.getOwnPropertySymbols(noContext)) {
+  if (typeof Reflect.get(noContext, slot) !== 'number') Reflect.deleteProperty(noContext, slot)
+}
+
+/** Each task gets a resource of its own, or one loader's `enterWith` would reach the next. */
+function detached<T>(task: () => T): T {
+  return noContext.runInAsyncScope(newResource).runInAsyncScope(task)
+}
+
+function timer(ms: number, fire: () => void, keepAlive = false): Timer {
+  const handle = noContext.runInAsyncScope(setTimeout, undefined, fire, Math.min(Math.ceil(ms), MAX_TIMER_MS))
+  if (!keepAlive) handle.unref?.()
+  return { cancel: () => clearTimeout(handle) }
+}
+
+function context<T>(): AsyncContext<T> {
+  const storage = new AsyncLocalStorage<T>()
+  let running = 0
+  // Before Node 24 an enabled storage triples the cost of every `await` in the process.
+  const ended = (): void => {
+    if (--running === 0) storage.disable()
+  }
+  return {
+    current: () => (running > 0 ? storage.getStore() : undefined),
+    run<R>(value: T, task: () => R): Promise<Awaited<R>> {
+      running++
+      let result: Promise<Awaited<R>>
+      try {
+        result = storage.run(value, () => Promise.resolve(task()))
+      } catch (error) {
+        result = Promise.reject(error)
+      }
+      result.then(ended, ended)
+      return result
+    },
+  }
+}
+
+export function nodeRuntime(): Runtime {
+  const warned = new LRUCache<string, true>({ max: 32, ttl: WARNING_PAUSE_MS, ttlResolution: 0 })
+  let idStem = ''
+  let idCount = 0
+  return {
+    now: () => globalThis.performance.now(),
+    random: () => Math.random(),
+    uniqueId() {
+      const serial = idCount++ % 36 ** 2
+      if (serial === 0) idStem = randomBytes(8).toString('base64url').slice(0, 10)
+      return idStem + serial.toString(36).padStart(2, '0')
+    },
+    timer,
+    endOfTurn: (task) => void noContext.runInAsyncScope(setImmediate, undefined, task),
+    detached,
+    context,
+    warn(error) {
+      const code = 'code' in error ? String(error.code) : error.name
+      if (warned.has(code)) return
+      warned.set(code, true)
+      process.emitWarning(error.message, { type: 'UnstaleWarning', code })
+    },
+  }
+}

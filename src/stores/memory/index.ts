@@ -1,0 +1,17 @@
+import { checkNames, wholeNumber } from '../../core/checks.ts'
+import type { Store } from '../../core/store.ts'
+import { MemoryStore } from './store.ts'
+
+export interface MemoryStoreOptions {
+  /** The least recently used entries go first. Default: 128 MiB. */
+  readonly maxBytes?: number | undefined
+}
+
+/** A store inside this process. Caches that share one behave like processes that share a Redis. */
+export function memoryStore(options: MemoryStoreOptions = {}): Store {
+  checkNames(options, ['maxBytes'], 'memoryStore')
+  return new MemoryStore({
+    maxBytes: wholeNumber(options.maxBytes ?? 128 * 2 ** 20, 'maxBytes of memoryStore', 1_024),
+    now: () => globalThis.performance.now(),
+  })
+}
