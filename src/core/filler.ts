@@ -19,7 +19,7 @@ const MAX_RETRIES = 3
 interface Loaded {
   readonly flight: Flight
   readonly basis: Basis
-  /** Shares nothing with what the loader returned. */
+  /** Decoded from `data`, so that a miss gives just what a hit will. */
   readonly value: unknown
   /** 0 for a value that is not to be kept. */
   readonly ttlMs: number
@@ -104,7 +104,7 @@ export class Filler {
     const { epoch, counter, at } = flight.start as NonNullable<Flight['start']>
     const basis = { epoch, counter, buckets: entryBuckets(flight.first, result) }
     const data = encodeEntry(codec, result, basis)
-    const value = codec.normalize(result, data, valueOffset(basis))
+    const value = codec.decode(data, valueOffset(basis))
     const ttlMs = ttlOf(policy, result) * (1 - JITTER * runtime.random())
     const isHeldOff = policy.holdOffMs > 0 && board.lastChange(basis.buckets, space.mark) > at - policy.holdOffMs
     if (isHeldOff) return { flight, basis, value, ttlMs: 0, data: undefined }
@@ -140,7 +140,7 @@ export class Filler {
     try {
       const near = watch?.isClear(flight.key) ? space.near : undefined
       const isShared = near || policy.frozen || flight.latecomers || flight.requests.length > 1
-      const give = isShared ? this.#parts.serving.share(value, policy) : () => value
+      const give = isShared ? this.#parts.codec.share(value, policy.frozen) : () => value
       if (near && data && flight.lease) {
         near.keep(idText, { basis, expiresAt: flight.lease.askedAt + ttlMs, encodedBytes: data.length, give })
       }

@@ -62,8 +62,10 @@ class LoadJob implements Job {
     for (const flight of this.#flights) for (const request of flight.requests) this.include(request)
     if (!this.waiting) return
     const loads = this.#loads
-    if (loads.queuedIds >= MAX_QUEUED_IDS)
-      return this.#fail(overloaded(`${MAX_QUEUED_IDS} ids are queued for loading.`))
+    if (loads.queuedIds >= MAX_QUEUED_IDS) {
+      this.#fail(overloaded(`${MAX_QUEUED_IDS} ids are queued for loading.`))
+      return
+    }
     loads.queuedIds += this.#flights.length
     const giveUp = (): void => this.#fail(overloaded(`A load found no free slot within ${MAX_QUEUE_MS} ms.`))
     this.#queueDeadline = loads.parts.runtime.timer(MAX_QUEUE_MS, giveUp, true)

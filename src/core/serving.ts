@@ -1,7 +1,6 @@
 import type { Board } from './board.ts'
 import { readBasis, valueOffset } from './entry.ts'
 import type { Watch } from './near-tier.ts'
-import type { Policy } from './options.ts'
 import type { Request } from './request.ts'
 import type { Stored } from './store.ts'
 import { hasTagsOf } from './tags.ts'
@@ -34,7 +33,7 @@ export class Serving {
         const value = this.#codec.decode(data, valueOffset(basis))
         if (hasTagsOf(request, value, basis.buckets)) {
           const near = watch?.isClear(request.key) ? request.space.near : undefined
-          const give = near || request.policy.frozen ? this.share(value, request.policy) : undefined
+          const give = near || request.policy.frozen ? this.#codec.share(value, request.policy.frozen) : undefined
           if (give) near?.keep(request.idText, { basis, expiresAt, encodedBytes: data.length, give })
           request.resolve(give ? give() : value)
           return true
@@ -45,12 +44,5 @@ export class Serving {
     }
     request.rejected = stored.token
     return false
-  }
-
-  /** Takes over a value that nobody else holds, and returns the way to hand it to any number of callers. */
-  share(value: unknown, policy: Policy): () => unknown {
-    if (!policy.frozen) return this.#codec.copier(value)
-    const frozen = this.#codec.freeze(value)
-    return 'copy' in frozen ? frozen.copy : () => frozen.shared
   }
 }

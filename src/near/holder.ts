@@ -101,7 +101,8 @@ export class Holder {
     // The notices that the last renewal counted have had their time, so the subscription is dead.
     const missedNotices = this.#unconfirmed !== undefined
     if (missedNotices) subscription.isLive = false
-    if (!subscription.isLive) await subscription.open()
+    const resubscribes = !subscription.isLive
+    if (resubscribes) await subscription.open()
     if (!subscription.isLive || this.#state === 'closed') return
 
     const noticesBefore = this.#noticesHeard
@@ -109,6 +110,9 @@ export class Holder {
     const holding = await this.#link.call((store) => store.hold(this.#near.id))
     // A notice from another board came meanwhile, and there is no telling which of the two is the newer.
     const isInDoubt = holding.epoch !== this.#heard.epoch && this.#noticesHeard !== noticesBefore
+    // Whatever broke the tenure may have broken the subscription too, and a new tenure hides the missed notices.
+    if (!resubscribes && (holding.tenure !== this.#tenure || holding.epoch !== this.#heard.epoch))
+      subscription.isLive = false
     if (!isInDoubt) this.#count(holding, sentAt, missedNotices)
   }
 

@@ -1,0 +1,85 @@
+import { createHash } from 'node:crypto'
+import { types } from 'node:util'
+import { kindOf, UnstaleError } from './errors.ts'
+import { className, isPlainObject } from './values/kinds.ts'
+
+/** A string, number or bigint, or an array or plain object of these, which may also hold booleans, `null` and `Date`. */
+export type Id = string | number | bigint | object
+
+const MAX_ID_LENGTH = 1_000_000
+const MAX_ID_DEPTH = 32
+const LONGEST_UNHASHED = 200
+/** Starts every text that is not the id itself. */
+const ESCAPE = '~'
+
+/** The text that names an id in the store. Equal ids have equal texts, and no others do. Never empty. */
+export function idText(id: unknown): string {
+  if (typeof id === 'number' && Number.isSafeInteger(id)) return `${id}`
+  const text = fullText(id)
+  if (text.length <= LONGEST_UNHASHED) return text
+  checkLength(text.length)
+  return `${ESCAPE}sha256:${createHash('sha256').update(text).digest('base64url')}`
+}
+
+/** A snapshot of an id that `idText` has accepted. */
+export function copyId(id: unknown): unknown {
+  if (typeof id !== 'object' || id === null) return id
+  if (Array.isArray(id)) return Array.from(id, copyId)
+  if (types.isDate(id)) return new Date(id.getTime())
+  return Object.fromEntries(Object.entries(id).map(([name, part]) => [name, copyId(part)]))
+}
+
+function fullText(id: unknown): string {
+  if (typeof id === 'string') {
+    checkLength(id.length)
+    // UTF-8 would turn every lone surrogate into the same character.
+    return id === '' || id[0] === ESCAPE || !id.isWellFormed() ? ESCAPE + JSON.stringify(id) : id
+  }
+  if (typeof id === 'number' || typeof id === 'bigint') return numberText(id, 'The id')
+  if (typeof id !== 'object' || id === null) throw badId('The id', kindOf(id))
+  return ESCAPE + partText(id, 'id', 0)
+}
+
+function partText(part: unknown, path: string, depth: number): string {
+  if (typeof part === 'string') return JSON.stringify(part)
+  if (typeof part === 'number' || typeof part === 'bigint') return `"${numberText(part, path)}"`
+  if (typeof part === 'boolean' || part === null) return String(part)
+  if (typeof part !== 'object') throw badId(path, kindOf(part))
+  if (types.isDate(part)) {
+    if (Number.isNaN(part.getTime())) throw badId(path, 'an invalid Date')
+    return `@${part.getTime()}`
+  }
+  if (depth >= MAX_ID_DEPTH) throw badId('The id', `circular, or nested more than ${MAX_ID_DEPTH} deep`)
+  let text = ''
+  if (Array.isArray(part)) {
+    for (let index = 0; index < part.length; index++) {
+      text += `${index ? ',' : ''}${partText(part[index], `${path}[${index}]`, depth + 1)}`
+      checkLength(text.length)
+    }
+    return `[${text}]`
+  }
+  if (!isPlainObject(part)) throw badId(path, `an instance of ${className(part)}`)
+  for (const name of Object.keys(part).sort()) {
+    if (part[name] === undefined) continue
+    text += `${text ? ',' : ''}${JSON.stringify(name)}:${partText(part[name], `${path}.${name}`, depth + 1)}`
+    checkLength(text.length)
+  }
+  // Braces would be a hash tag to Redis Cluster.
+  return `(${text})`
+}
+
+function numberText(id: number | bigint, path: string): string {
+  if (typeof id === 'bigint') return `${id}`
+  if (!Number.isFinite(id)) throw badId(path, String(id))
+  if (Math.abs(id) > Number.MAX_SAFE_INTEGER) throw badId(path, 'a number past 2^53, which has lost digits')
+  return `${id}`
+}
+
+function checkLength(length: number): void {
+  if (length > MAX_ID_LENGTH) throw badId('The id', `longer than ${MAX_ID_LENGTH} characters`)
+}
+
+function badId(what: string, arrived: string): UnstaleError {
+  const remedy = 'Use a string, number or bigint, or an array or plain object of these; the key option can convert it.'
+  return new UnstaleError('BAD_ID', `${what} is ${arrived}.`, remedy)
+}

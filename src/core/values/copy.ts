@@ -1,0 +1,43 @@
+import { type CustomTypes, customTypeOf } from './custom.ts'
+
+export type Copier = () => unknown
+
+export interface CopySettings {
+  readonly types: CustomTypes
+  /** Freeze and share what can be frozen. A `Date`, `Map`, `Buffer` or class instance cannot, so it is still copied. */
+  readonly frozen: boolean
+  /** For whatever is not an array, a plain object or a `Date`. */
+  readonly copyOther: (value: object) => Copier
+}
+
+/** Works out once what a copy of a decoded value must make anew. Undefined if the value can simply be shared. */
+export function planCopy(value: unknown, settings: CopySettings): Copier | undefined {
+  if (typeof value !== 'object' || value === null) return undefined
+  if (customTypeOf(settings.types, value)) return settings.copyOther(value)
+  if (value instanceof Date) {
+    const time = value.getTime()
+    return () => new Date(time)
+  }
+  const isArray = Array.isArray(value)
+  if (!isArray && Object.prototype.toString.call(value) !== '[object Object]') return settings.copyOther(value)
+
+  const template = value as Record<string | number, unknown>
+  const names: (string | number)[] = []
+  const copiers: Copier[] = []
+  for (const name of isArray ? value.keys() : Object.keys(value)) {
+    const copier = planCopy(template[name], settings)
+    if (!copier) continue
+    names.push(name)
+    copiers.push(copier)
+  }
+  if (names.length === 0) {
+    if (settings.frozen) return void Object.freeze(value)
+    return isArray ? () => value.slice() : () => ({ ...template })
+  }
+  const { frozen } = settings
+  return () => {
+    const copy = (isArray ? value.slice() : { ...template }) as typeof template
+    for (let index = 0; index < names.length; index++) copy[names[index]] = copiers[index]()
+    return frozen ? Object.freeze(copy) : copy
+  }
+}

@@ -1,0 +1,70 @@
+import { Packr } from 'msgpackr'
+import { type Copier, planCopy } from './copy.ts'
+import { type CustomTypes, customTypes } from './custom.ts'
+import { Lowering } from './lower.ts'
+import { revive } from './revive.ts'
+
+export type { ValueTypes } from './custom.ts'
+
+export type DeepReadonly<T> = T extends ((...args: never[]) => unknown) | Date | ArrayBufferView | ArrayBuffer
+  ? T
+  : T extends ReadonlyMap<infer K, infer V>
+    ? ReadonlyMap<DeepReadonly<K>, DeepReadonly<V>>
+    : T extends ReadonlySet<infer V>
+      ? ReadonlySet<DeepReadonly<V>>
+      : T extends object
+        ? { readonly [K in keyof T]: DeepReadonly<T[K]> }
+        : T
+
+/** Of one encoded value. */
+export const MAX_VALUE_BYTES = 16 * 2 ** 20
+
+/** The first byte of an encoded value is `FORMAT` with these flags. */
+const FORMAT = 0x40
+const PACKED = 1
+const MARKED = 2
+/** JSON decodes faster until a value repeats its field names often, or is mostly text that needs no scanning. */
+const PACK_FROM_OBJECTS = 12
+const PACK_FROM_TEXT_LENGTH = 1_000
+
+const packr = new Packr({ useRecords: true })
+
+export class Codec {
+  readonly #types: CustomTypes
+
+  constructor(types: unknown) {
+    this.#types = customTypes(types)
+  }
+
+  /** Leaves the first `headroom` bytes to the caller. */
+  encode(value: unknown, headroom: number): Buffer {
+    const lowering = new Lowering(this.#types)
+    const tree = lowering.run(value)
+    const packs =
+      lowering.hasBytes || lowering.objects >= PACK_FROM_OBJECTS || lowering.textLength >= PACK_FROM_TEXT_LENGTH
+    const body = packs ? packr.pack(tree) : JSON.stringify(tree)
+    const data = Buffer.allocUnsafe(headroom + 1 + Buffer.byteLength(body))
+    data[headroom] = FORMAT | (packs ? PACKED : 0) | (lowering.hasMarks ? MARKED : 0)
+    if (typeof body === 'string') data.write(body, headroom + 1)
+    else data.set(body, headroom + 1)
+    return data
+  }
+
+  /** Throws on data that it cannot read. */
+  decode(data: Buffer, offset: number): unknown {
+    const flags = data[offset] ^ FORMAT
+    if (flags > (PACKED | MARKED)) throw new RangeError('Unknown value format')
+    const tree =
+      flags & PACKED ? packr.unpack(data.subarray(offset + 1)) : JSON.parse(data.toString('utf8', offset + 1))
+    return flags & MARKED ? revive(tree, this.#types) : tree
+  }
+
+  /** Takes over a decoded value, and returns the way to hand it out so that no caller can change another's. */
+  share(decoded: unknown, frozen: boolean): Copier {
+    const copyOther = (value: object): Copier => {
+      const data = Buffer.from(new Uint8Array(this.encode(value, 0)).buffer)
+      return () => this.decode(data, 0)
+    }
+    return planCopy(decoded, { types: this.#types, frozen, copyOther }) ?? (() => decoded)
+  }
+}
