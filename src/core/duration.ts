@@ -17,7 +17,7 @@ export function parseDuration(value: unknown, what: string): number {
 
 function parseText(text: string): number {
   // A capital M means months to some and minutes to others.
-  if (text === '' || text.length > 100 || /\d\s*M(?![a-z])/.test(text)) return Number.NaN
+  if (text === '' || text.length > 100 || /-|\d\s*M(?![a-zA-Z])/.test(text)) return Number.NaN
   const terms = text.split(/(?<=[a-z])\s*(?=[\d.])/i)
   // In '1h30' the 30 is not meant as milliseconds.
   if (terms.length > 1 && /\d$/.test(text)) return Number.NaN

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
 import { types } from 'node:util'
 import { kindOf, UnstaleError } from './errors.ts'
-import { className, isPlainObject } from './values/kinds.ts'
+import { className, hasSymbolField, isPlainObject } from './values/kinds.ts'
 
 /** A string, number or bigint, or an array or plain object of these, which may also hold booleans, `null` and `Date`. */
 export type Id = string | number | bigint | object
@@ -33,7 +33,8 @@ function fullText(id: unknown): string {
   if (typeof id === 'string') {
     checkLength(id.length)
     // UTF-8 would turn every lone surrogate into the same character.
-    return id === '' || id[0] === ESCAPE || !id.isWellFormed() ? ESCAPE + JSON.stringify(id) : id
+    const needsEscape = id === '' || id[0] === ESCAPE || id[0] === '\0' || !id.isWellFormed()
+    return needsEscape ? ESCAPE + JSON.stringify(id) : id
   }
   if (typeof id === 'number' || typeof id === 'bigint') return numberText(id, 'The id')
   if (typeof id !== 'object' || id === null) throw badId('The id', kindOf(id))
@@ -59,6 +60,8 @@ function partText(part: unknown, path: string, depth: number): string {
     return `[${text}]`
   }
   if (!isPlainObject(part)) throw badId(path, `an instance of ${className(part)}`)
+  // Skipping them would make one id of Sequelize's { [Op.gt]: 5 } and { [Op.lt]: 9 }.
+  if (hasSymbolField(part)) throw badId(path, 'an object with a symbol as a key')
   for (const name of Object.keys(part).sort()) {
     if (part[name] === undefined) continue
     text += `${text ? ',' : ''}${JSON.stringify(name)}:${partText(part[name], `${path}.${name}`, depth + 1)}`

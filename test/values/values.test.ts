@@ -91,6 +91,18 @@ test('what cannot survive fails with its path and the fix, and without its conte
     [[Symbol('secret')], /value\[0\] is a symbol/],
     [{ posts: Promise.resolve() }, /value\.posts .* Await it/],
     [Object.assign(new (class Rows extends Array {})(), { count: 0 }), /properties of its own/],
+    [{ a: { [Symbol('secret')]: 1 } }, /value\.a is an object with a symbol/],
+    [Object.assign([1], { total: 'secret' }), /properties of its own/],
+    [{ slots: new Array(2 ** 32 - 1) }, /value\.slots\[0\] is a hole.*Array\.from/],
+    [
+      new Map([
+        [1, 1],
+        ['secret', () => {}],
+      ]),
+      /value\.values\(\)\[1\] is a function/,
+    ],
+    [Object.assign(new (class TZDate extends Date {})(), { timeZone: 'secret' }), /instance of TZDate/],
+    [Object.assign(new i(1), { [Symbol.toStringTag]: 'Decimal' }), /types: \{ Decimal:/],
     [circular, /value\.owner\.owner.* is circular/],
     [wide, /past 2000000 objects/],
   ]) {
@@ -116,4 +128,65 @@ test('types carry classes, and an entry with an unknown type cannot be decoded',
   assertSurvives(row, row, codec)
   assert.throws(() => plain.decode(codec.encode(row, 0), 0))
   assert.throws(() => new Codec({ Decimal: { is: () => true } }), /types\.Decimal\.encode is undefined/)
+})
+
+test('a decode that returns another class is refused', () => {
+  const codec = new Codec({
+    Decimal: { is: (value) => value instanceof i, encode: (value) => value.d, decode: Number },
+  })
+  assert.throws(() => roundTrip(new i('1'), codec), { code: 'BAD_VALUE', message: /types\.Decimal\.decode/ })
+})
+
+test('edge values survive', () => {
+  const shared = { n: 1 }
+  let deep = 1
+  for (let level = 0; level < 200; level++) deep = new Map([[level, deep]])
+  const marked = [1, 20, 100, 5_000].map((length) => `\ufeff${'é'.repeat(length)}`)
+  const shapes = Array.from({ length: 3_000 }, (_, n) => ({ [`"}${n % 700}\u2028`]: { [`k${n % 90}`]: n } }))
+  for (const value of [
+    0,
+    '',
+    false,
+    Number.NaN,
+    [],
+    null,
+    undefined,
+    -(7n ** 5_000n),
+    [shared, shared],
+    deep,
+    shapes,
+    marked,
+    ...marked,
+  ]) {
+    assertSurvives(value)
+  }
+  let reads = 0
+  assert.deepEqual(
+    roundTrip({
+      get n() {
+        return ++reads
+      },
+    }),
+    { n: 1 },
+  )
+})
+
+test('a truncated record cannot be decoded', () => {
+  for (const value of [{ name: 'Ann', at: new Date(1) }, padded({ name: 'Ann' }), { text: 'x'.repeat(1_200) }]) {
+    const data = plain.encode(value, 0)
+    for (let end = 0; end < data.length; end++) assert.throws(() => plain.decode(data.subarray(0, end), 0))
+  }
+})
+
+test('no caller can change what another receives, frozen or not', () => {
+  const row = () => ({ at: new Date(1), map: new Map([[1, { n: 1 }]]), bytes: Buffer.from('a'), list: [{ n: 1 }] })
+  for (const frozen of [false, true]) {
+    const give = plain.share(roundTrip(row()), frozen)
+    const mine = give()
+    mine.at.setTime(2)
+    mine.map.get(1).n = 2
+    mine.bytes.fill(0)
+    assert.equal(Reflect.set(mine.list[0], 'n', 2), !frozen)
+    assert.deepEqual(give(), row())
+  }
 })

@@ -1,3 +1,5 @@
+import { inspect } from 'node:util'
+
 /** True for object literals and null-prototype rows, from any realm. */
 export function isPlainObject(value: object): value is Record<string, unknown> {
   const prototype = Object.getPrototypeOf(value)
@@ -7,7 +9,18 @@ export function isPlainObject(value: object): value is Record<string, unknown> {
 }
 
 export function className(value: object): string {
-  return Object.getPrototypeOf(value)?.constructor?.name || 'an unnamed class'
+  const name = Object.getPrototypeOf(value)?.constructor?.name || 'an unnamed class'
+  // A minifier shortens the name, as with Prisma's Decimal, but leaves the tag.
+  const tag = (value as { [Symbol.toStringTag]?: unknown })[Symbol.toStringTag]
+  return name.length <= 2 && typeof tag === 'string' ? tag : name
+}
+
+/** A hook for `console.log` is not data. */
+export function hasSymbolField(value: object): boolean {
+  for (const symbol of Object.getOwnPropertySymbols(value)) {
+    if (symbol !== inspect.custom && Object.prototype.propertyIsEnumerable.call(value, symbol)) return true
+  }
+  return false
 }
 
 export const BINARY_KINDS = {

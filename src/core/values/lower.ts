@@ -1,7 +1,7 @@
 import { types } from 'node:util'
 import { UnstaleError } from '../errors.ts'
 import { type CustomTypes, customTypeOf } from './custom.ts'
-import { BINARY_KINDS, className, isPlainObject, Kind, MARK } from './kinds.ts'
+import { BINARY_KINDS, className, hasSymbolField, isPlainObject, Kind, MARK } from './kinds.ts'
 
 const MAX_DEPTH = 500
 /** An object that is referred to twice is stored twice, so a small graph can make a huge tree. */
@@ -72,10 +72,12 @@ export class Lowering {
     if (Array.isArray(value)) return this.#array(value, depth)
     if (isPlainObject(value)) return this.#record(value, depth)
 
+    // Fake timers replace Date with a subclass, whose instances are still just dates. One with a time zone is not.
+    if (types.isDate(value) && Object.keys(value).length === 0) {
+      return this.#mark(Kind.date, Number.isNaN(value.getTime()) ? null : value.getTime())
+    }
     const name = className(value)
-    // Fake timers replace Date with a subclass, whose instances are still just dates.
-    if (types.isDate(value)) return this.#mark(Kind.date, Number.isNaN(value.getTime()) ? null : value.getTime())
-    if (name === 'Map' && types.isMap(value)) return this.#mark(Kind.map, this.#items([...value].flat(), depth))
+    if (name === 'Map' && types.isMap(value)) return this.#mark(Kind.map, this.#pairs(value, depth))
     if (name === 'Set' && types.isSet(value)) return this.#mark(Kind.set, this.#items([...value], depth))
     if (types.isArrayBuffer(value)) return this.#bytes('ArrayBuffer', Buffer.from(value))
     if (ArrayBuffer.isView(value) && (Buffer.isBuffer(value) || Object.hasOwn(BINARY_KINDS, name))) {
@@ -87,8 +89,11 @@ export class Lowering {
   }
 
   #array(array: unknown[], depth: number): unknown {
-    const isSubclass = Object.getPrototypeOf(array) !== Array.prototype
-    if (isSubclass && Object.keys(array).length > array.length) {
+    for (let index = 0; index < array.length; index++) {
+      if (array[index] !== undefined || index in array) continue
+      throw at(`[${index}]`, new Unsupported('a hole in a sparse array', 'Return Array.from(array), or a Map.'))
+    }
+    if (Object.values(array).length > array.length) {
       throw new Unsupported('an array with properties of its own', 'Return [...rows], or an object with both.')
     }
     const items = this.#items(array, depth)
@@ -105,7 +110,18 @@ export class Lowering {
     return lowered
   }
 
+  #pairs(map: Map<unknown, unknown>, depth: number): unknown[] {
+    const lowered: unknown[] = []
+    try {
+      for (const pair of map) for (const member of pair) lowered.push(this.#lower(member, depth))
+    } catch (error) {
+      throw at(`.${lowered.length % 2 ? 'values' : 'keys'}()[${lowered.length >> 1}]`, error)
+    }
+    return lowered
+  }
+
   #record(record: Record<string, unknown>, depth: number): unknown {
+    if (hasSymbolField(record)) throw new Unsupported('an object with a symbol as a key', 'Use string keys.')
     const names = Object.keys(record)
     let name = ''
     try {

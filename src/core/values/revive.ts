@@ -1,3 +1,4 @@
+import { UnstaleError } from '../errors.ts'
 import type { CustomTypes } from './custom.ts'
 import { BINARY_KINDS, Kind, MARK } from './kinds.ts'
 
@@ -50,7 +51,12 @@ function reviveMarked(kind: number, content: unknown, types: CustomTypes): unkno
     case Kind.custom: {
       const [name, encoded] = content as [string, unknown]
       const type = types.get(name)
-      if (type) return type.decode(revive(encoded, types))
+      if (!type) break
+      const instance = type.decode(revive(encoded, types))
+      // Copies find their class by `is`, so they would differ from what the store gives.
+      if (type.is(instance)) return instance
+      const problem = `types.${name}.decode returned something that types.${name}.is rejects.`
+      throw new UnstaleError('BAD_VALUE', problem, 'Return an instance of the class.')
     }
   }
   throw new RangeError('Unknown kind of value')
