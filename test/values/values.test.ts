@@ -7,8 +7,8 @@ import { Codec } from '../../src/core/values/index.ts'
 
 const plain = new Codec(undefined)
 const roundTrip = (value, codec = plain) => codec.decode(codec.encode(value, 7), 7)
-/** Enough objects beside the value to choose the other format. */
-const padded = (value) => [value, ...Array.from({ length: 20 }, (_, n) => ({ n }))]
+/** Bytes beside the value force the other format. */
+const padded = (value) => [value, Buffer.from('a'), ...Array.from({ length: 20 }, (_, n) => ({ n }))]
 
 function assertSurvives(value, expected = value, codec = plain) {
   assert.deepEqual(roundTrip(value, codec), expected)

@@ -23,9 +23,9 @@ export const MAX_VALUE_BYTES = 16 * 2 ** 20
 const FORMAT = 0x40
 const PACKED = 1
 const MARKED = 2
-/** JSON decodes faster until a value repeats its field names often, or is mostly text that needs no scanning. */
-const PACK_FROM_OBJECTS = 12
+const PACK_FROM_RECORDS_PER_SHAPE = 12
 const PACK_FROM_TEXT_LENGTH = 1_000
+const PACK_FROM_TEXT_PER_OBJECT = 100
 
 const packr = new Packr({ useRecords: true })
 
@@ -40,8 +40,7 @@ export class Codec {
   encode(value: unknown, headroom: number): Buffer {
     const lowering = new Lowering(this.#types)
     const tree = lowering.run(value)
-    const packs =
-      lowering.hasBytes || lowering.objects >= PACK_FROM_OBJECTS || lowering.textLength >= PACK_FROM_TEXT_LENGTH
+    const packs = lowering.hasBytes || packsFaster(lowering)
     const body = packs ? packr.pack(tree) : JSON.stringify(tree)
     const data = Buffer.allocUnsafe(headroom + 1 + Buffer.byteLength(body))
     data[headroom] = FORMAT | (packs ? PACKED : 0) | (lowering.hasMarks ? MARKED : 0)
@@ -67,4 +66,10 @@ export class Codec {
     }
     return planCopy(decoded, { types: this.#types, frozen, copyOther }) ?? (() => decoded)
   }
+}
+
+/** JSON decodes faster until a value repeats its shapes often, or is mostly text that needs no scanning. */
+function packsFaster({ records, shapes, objects, textLength }: Lowering): boolean {
+  if (records >= PACK_FROM_RECORDS_PER_SHAPE * Math.max(shapes.size, 1)) return true
+  return textLength >= Math.max(PACK_FROM_TEXT_LENGTH, PACK_FROM_TEXT_PER_OBJECT * objects)
 }

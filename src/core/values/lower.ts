@@ -26,6 +26,9 @@ export class Lowering {
   hasBytes = false
   objects = 0
   textLength = 0
+  records = 0
+  /** Records are told apart by their first field, which is cheap and only guides the choice of format. */
+  readonly shapes = new Set<string>()
   readonly #types: CustomTypes
 
   constructor(customTypes: CustomTypes) {
@@ -122,16 +125,24 @@ export class Lowering {
 
   #record(record: Record<string, unknown>, depth: number): unknown {
     if (hasSymbolField(record)) throw new Unsupported('an object with a symbol as a key', 'Use string keys.')
-    const names = Object.keys(record)
+    // Getters run once, here, so that what is checked is what is stored.
+    const lowered = { ...record }
+    const names = Object.keys(lowered)
     let name = ''
     try {
       if (names.length <= MAX_RECORD_FIELDS && !names.some(isAwkwardName)) {
-        const lowered = { ...record }
-        for (name of names) lowered[name] = this.#lower(lowered[name], depth)
+        const fields = Object.values(lowered)
+        for (let index = 0; index < names.length; index++) {
+          name = names[index]
+          const field = this.#lower(fields[index], depth)
+          if (field !== fields[index]) lowered[name] = field
+        }
+        this.records++
+        if (depth > 1) this.shapes.add(names[0])
         return lowered
       }
       const entries: unknown[] = []
-      for (name of names) entries.push(this.#lower(name, depth), this.#lower(record[name], depth))
+      for (name of names) entries.push(this.#lower(name, depth), this.#lower(lowered[name], depth))
       return this.#mark(Kind.entries, entries)
     } catch (error) {
       throw at(/^[\w$]+$/.test(name) ? `.${name}` : `[${JSON.stringify(name.slice(0, 60))}]`, error)
