@@ -28,7 +28,7 @@ export class Link {
     this.#runtime = runtime
     this.#settings = settings
     this.timeoutMs = settings.storeTimeoutMs
-    this.session = settings.store.open(settings.prefix, this.report)
+    this.session = settings.store.open(settings.keyPrefix, this.report)
   }
 
   get readable(): boolean {

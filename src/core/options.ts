@@ -17,6 +17,8 @@ import type { Store } from './store.ts'
 export interface CacheSettings {
   readonly store: Store
   readonly prefix: string
+  /** The prefix as it starts a key: without `#`. */
+  readonly keyPrefix: string
   readonly onError: ((error: Error) => void) | undefined
   readonly storeTimeoutMs: number
   readonly maxConcurrentLoads: number
@@ -89,9 +91,11 @@ export function cacheSettings(options: CacheOptions): CacheSettings {
   if (typeof store?.open !== 'function' || typeof store.embedded !== 'boolean') {
     throw badOption('store', "redisStore(client) from 'unstale/redis', or memoryStore() for a single process", store)
   }
+  const prefix = checkName(options.prefix ?? 'unstale', 'prefix')
   return {
     store,
-    prefix: checkName(options.prefix ?? 'unstale', 'prefix'),
+    prefix,
+    keyPrefix: prefix.replace(/[%#]/g, encodeURIComponent),
     onError: optionalFunction(options.onError, 'onError'),
     storeTimeoutMs: parseDuration(options.storeTimeout ?? 1_000, 'storeTimeout'),
     maxConcurrentLoads: wholeNumber(options.maxConcurrentLoads ?? 100, 'maxConcurrentLoads', 1),

@@ -30,10 +30,10 @@ export class Space {
 
   /** `getOrLoad` has no policy of its own; each call brings one. */
   constructor(parts: Parts, name: string, policy: Policy | undefined) {
-    const { prefix, scope, shape } = parts.settings
+    const { keyPrefix, scope, shape } = parts.settings
     this.name = name
     // A key's first `#` ends the collection's name and the last `:` before that starts it, so no two keys can collide.
-    this.keyPrefix = `${prefix.replace(/[%#]/g, encodeURIComponent)}:${name.replace(/[%#:{}]/g, encodeURIComponent)}#`
+    this.keyPrefix = `${keyPrefix}:${name.replace(/[%#:{}]/g, encodeURIComponent)}#`
     this.mark = collectionMark(name)
     this.isScoped = scope !== undefined && policy?.optsOutOfScope !== true
     this.shape = hashText(`${this.isScoped}:${policy?.shape ?? shape}`)

@@ -4,7 +4,7 @@
  * A store holds two things for a prefix:
  *
  * - **Entries.** One key holds all that is known about an id: a set of guards and, for each shape, at most one
- *   value and one lease. Each of these expires by itself, on the store's clock.
+ *   value and one lease; at times also a tombstone and a contest. Each of these expires by itself, on the store's clock.
  * - **The board.** One small record of what concerns many entries: when each tag bucket and collection was last
  *   invalidated, guards on them, who holds a near lease, and how far change feeds have got.
  *
@@ -33,10 +33,12 @@ export interface StoreSession {
    * A store that keeps entries and board together also announces the keys, in the same step.
    */
   invalidate(targets: readonly Target[], writer: string): Promise<InvalidateReply>
+  /** All that a key holds and that still counts. */
+  inspect(key: string): Promise<EntryRecord[]>
   /** Tells near holders to drop `keys`. With no keys it only asks them to acknowledge again. */
   announce(keys: readonly string[], writer: string): Promise<Receipt>
   /** Advances the board's counter, sets each target's mark to it, places or removes guards, and announces that. */
-  mark(targets: readonly Target[], writer: string): Promise<Required<InvalidateReply>>
+  mark(targets: readonly Target[], writer: string): Promise<InvalidateReply & { readonly receipt: Receipt }>
   /** What has changed on the board. First ends lapsed guards, advancing their marks as a removal would. */
   sync(since: BoardVersion | undefined): Promise<BoardUpdate>
   /** Raises the named watermarks to `at` (board time) and advances the counter, unless the epoch has changed. */
@@ -62,6 +64,8 @@ export const GUARD_MS = 10_000
 /** Guards beyond this many on one entry or mark merge into one that has no owner and ends only by expiry. */
 export const MAX_GUARDS = 256
 export const HANDOFF_MS = 1_000
+export const CONTEST_MS = 3_000
+export const TOMBSTONE_MS = 30_000
 export const NEAR_LEASE_MS = 1_000
 export const TAG_BUCKETS = 65_536
 
@@ -87,7 +91,7 @@ export interface ReadReply {
 }
 
 export interface LeaseRequest extends EntryRef {
-  /** The token of a value that the caller cannot use. That value is dropped. */
+  /** The token of a value that the caller wants replaced. It stays until then, for those who can still use it. */
   readonly rejected: string | undefined
   /** The token of a lease that the caller has been waiting on. Its handoff counts as a value. */
   readonly awaited: string | undefined
@@ -109,8 +113,10 @@ export interface Lease extends EntryRef {
 }
 
 export interface Fill extends Lease {
-  /** Without data, the lease just ends. */
+  /** Without data, the lease just ends and an earlier value stays, unless this is a handoff. */
   readonly data: Buffer | undefined
+  /** While a tombstone stands, data without a version, or with an older one, is refused. */
+  readonly version?: string | undefined
   /** Counts from when the lease was taken, so that a slow load or a late fill cannot stretch it. */
   readonly ttlMs: number
   /**
@@ -127,12 +133,41 @@ export interface Target {
   readonly guard?: string | undefined
   /** A guard to remove. */
   readonly release?: string | undefined
+  /** Leaves a tombstone for `TOMBSTONE_MS`. Versions are ASCII digits of one length, and compare as text. */
+  readonly version?: string | undefined
+  /** With `guard`: enters the entry's contest. */
+  readonly enter?: { readonly shape: number; readonly versioned: boolean } | undefined
+  /** With `release`: leaves the contest, offering a value, whose version is `version`. */
+  readonly offer?: Offer | undefined
+}
+
+/**
+ * A contest decides which value write-through leaves. The first guard on an entry opens one, for `CONTEST_MS`; later
+ * guards may enter it only if all are versioned and of one shape. Any other change to the entry ends it without a
+ * winner. When its last guard leaves, the newest offer becomes the value, unless a tombstone is newer still.
+ */
+export interface Offer {
+  /** Names the contest. Like a lease's token, it is never issued twice. */
+  readonly ticket: string
+  readonly data: Buffer
+  /** Counts from when the contest opened. */
+  readonly ttlMs: number
 }
 
 export interface InvalidateReply {
   /** For each target, whether its guard (or a merged one) was standing when the call arrived. */
   readonly held: readonly boolean[]
+  /** For each target that entered a contest. */
+  readonly tickets?: readonly (string | undefined)[]
   readonly receipt?: Receipt
+}
+
+/** One of the things that an entry holds. */
+export interface EntryRecord {
+  readonly kind: 'value' | 'handoff' | 'lease' | 'guard' | 'tombstone' | 'contest'
+  readonly leftMs: number
+  readonly shape?: number
+  readonly data?: Buffer
 }
 
 export interface BoardVersion {
@@ -190,4 +225,6 @@ export interface Acknowledgement {
 export interface Listener {
   readonly onNotice: ((notice: Notice) => void) | undefined
   readonly onAcknowledgement: (ack: Acknowledgement) => void
+  /** For a store that does notice when delivery stops. */
+  readonly onLost?: () => void
 }

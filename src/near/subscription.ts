@@ -14,7 +14,10 @@ export class Subscription {
   constructor(link: Link, id: string, onAcknowledgement: Listener['onAcknowledgement']) {
     this.#link = link
     this.#id = id
-    this.#listener = { onAcknowledgement, onNotice: undefined }
+    const onLost = (): void => {
+      this.isLive = false
+    }
+    this.#listener = { onAcknowledgement, onNotice: undefined, onLost }
   }
 
   get takesNotices(): boolean {

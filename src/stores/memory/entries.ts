@@ -1,6 +1,7 @@
 import { LRUCache } from 'lru-cache'
 import {
   type Claim,
+  type EntryRecord,
   type EntryRef,
   type Fill,
   HANDOFF_MS,
@@ -8,7 +9,9 @@ import {
   type LeaseRequest,
   type Stored,
   type Target,
+  TOMBSTONE_MS,
 } from '../../core/store.ts'
+import { type Contest, nextContest } from './contest.ts'
 import { changeGuards, dropLapsed, type Guards } from './guards.ts'
 
 interface Value {
@@ -39,6 +42,11 @@ export class MemoryEntries {
   readonly slots: LRUCache<string, Slot[]>
   /** Kept apart from the slots, so that a flood of values cannot evict a guard. */
   readonly guards: LRUCache<string, Guards>
+  readonly contests: LRUCache<string, Contest>
+  readonly tombstones = new LRUCache<string, { version: string; expiresAt: number }>({
+    maxSize: 100_000,
+    sizeCalculation: () => 1,
+  })
   #issuedTokens = 0
 
   constructor(maxBytes: number) {
@@ -46,6 +54,10 @@ export class MemoryEntries {
       maxSize: maxBytes,
       sizeCalculation: (slots, key) =>
         slots.reduce((bytes, slot) => bytes + ENTRY_OVERHEAD_BYTES + (slot.value?.data.length ?? 0), key.length + 1),
+    })
+    this.contests = new LRUCache({
+      maxSize: maxBytes,
+      sizeCalculation: ({ best }) => ENTRY_OVERHEAD_BYTES + (best?.data.length ?? 0),
     })
     this.guards = new LRUCache({ maxSize: 1_000_000, sizeCalculation: (guards) => guards.size })
   }
@@ -68,9 +80,7 @@ export class MemoryEntries {
       return { kind: 'busy', token: lease.token, ended: lease.waiting.ended }
     }
     const token = `${nonce}.${++this.#issuedTokens}`
-    // A handoff stays for those who are still on their way to collect it.
-    const handoff = value?.handoff ? value : undefined
-    this.#put(request, handoff, { token, nonce, takenAt: now, expiresAt: now + leaseMs })
+    this.#put(request, value, { token, nonce, takenAt: now, expiresAt: now + leaseMs })
     return { kind: 'leased', token }
   }
 
@@ -80,24 +90,62 @@ export class MemoryEntries {
   }
 
   fill(fill: Fill, now: number): boolean {
-    const lease = this.#liveSlot(fill, now)?.lease
+    const { value, lease } = this.#liveSlot(fill, now) ?? {}
     if (lease?.token !== fill.token) return false
     const { token, data, handoff } = fill
+    const isOutdated = data !== undefined && (fill.version ?? '') < this.#tombstone(fill.key, now)
     const expiresAt = Math.min(lease.takenAt + fill.ttlMs, handoff ? now + HANDOFF_MS : Number.POSITIVE_INFINITY)
-    const keep = data && expiresAt > now && (!handoff || lease.waiting)
-    this.#put(fill, keep ? { token, data: ownCopy(data), expiresAt, handoff } : undefined, undefined)
+    const keep = data && !isOutdated && expiresAt > now && (!handoff || lease.waiting)
+    const earlier = data || handoff ? undefined : value
+    this.#put(fill, keep ? { token, data: ownCopy(data), expiresAt, handoff } : earlier, undefined)
     lease.waiting?.end()
-    return true
+    return !isOutdated
   }
 
-  invalidate(target: Target, now: number): boolean {
-    const { key } = target
+  invalidate(target: Target, now: number): { held: boolean; ticket: string | undefined } {
+    const { key, version } = target
     for (const slot of this.slots.peek(key) ?? []) slot.lease?.waiting?.end()
     this.slots.delete(key)
     const guards: Guards = new Map(this.guards.get(key))
     const held = changeGuards(guards, target, now)
     this.guards.set(key, guards.size > 0 ? guards : undefined)
-    return held
+    if (version !== undefined && version >= this.#tombstone(key, now)) {
+      this.tombstones.set(key, { version, expiresAt: now + TOMBSTONE_MS })
+    }
+
+    const newTicket = (): string => `${target.guard}.${++this.#issuedTokens}`
+    const contest = nextContest(this.contests.get(key), target, { guards, held, now, newTicket })
+    this.contests.set(key, guards.size > 0 ? contest : undefined)
+    if (guards.size === 0 && contest?.best && contest.best.version >= this.#tombstone(key, now)) {
+      const { data, expiresAt } = contest.best
+      this.#put(
+        { key, shape: contest.shape },
+        { token: contest.ticket, data: ownCopy(data), expiresAt, handoff: false },
+        undefined,
+      )
+    }
+    return { held, ticket: target.enter && contest?.ticket }
+  }
+
+  inspect(key: string, now: number): EntryRecord[] {
+    const records: EntryRecord[] = []
+    const add = (kind: EntryRecord['kind'], expiresAt = now, more = {}): void => {
+      if (expiresAt > now) records.push({ kind, leftMs: expiresAt - now, ...more })
+    }
+    for (const { shape, value, lease } of this.slots.peek(key) ?? []) {
+      add(value?.handoff ? 'handoff' : 'value', value?.expiresAt, { shape, data: value?.data })
+      add('lease', lease?.expiresAt, { shape })
+    }
+    for (const expiresAt of this.guards.peek(key)?.values() ?? []) add('guard', expiresAt)
+    add('tombstone', this.tombstones.peek(key)?.expiresAt)
+    add('contest', this.contests.peek(key)?.expiresAt)
+    return records
+  }
+
+  /** The empty text, which is older than every version, if none stands. */
+  #tombstone(key: string, now: number): string {
+    const tombstone = this.tombstones.get(key)
+    return tombstone && tombstone.expiresAt > now ? tombstone.version : ''
   }
 
   #isGuarded(key: string, now: number): boolean {

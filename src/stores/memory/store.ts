@@ -62,11 +62,13 @@ export class MemoryStore implements Store {
       renew: async (leases, leaseMs) => void each(leases, (lease, at) => entries.renew(lease, leaseMs, at)),
       fill: async (fills) => each(fills, (fill, at) => entries.fill(fill, at)),
       invalidate: async (targets, writer) => {
-        const held = each(targets, (target, at) => entries.invalidate(target, at))
-        if (!together) return { held }
+        const outcomes = each(targets, (target, at) => entries.invalidate(target, at))
+        const reply = { held: outcomes.map(({ held }) => held), tickets: outcomes.map(({ ticket }) => ticket) }
+        if (!together) return reply
         const keys = targets.map((target) => target.key)
-        return { held, receipt: announce(keys, writer) }
+        return { ...reply, receipt: announce(keys, writer) }
       },
+      inspect: async (key) => entries.inspect(key, now()),
       announce: async (keys, writer) => announce(keys, writer),
       mark: async (targets, writer) => ({ held: board().mark(targets, now()), receipt: announce([], writer) }),
       sync: async (since) => board().sync(since, now()),

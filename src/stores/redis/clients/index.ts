@@ -1,0 +1,14 @@
+import { badOption } from '../../../core/checks.ts'
+import { fromIoRedis, type IoRedis } from './ioredis.ts'
+import { fromNodeRedis, type NodeRedis } from './node-redis.ts'
+import type { Client } from './types.ts'
+
+/** By shape, since `instanceof` fails across versions and copies of a client. */
+export function recognize(client: unknown): Client {
+  const has = (...methods: string[]): boolean => methods.every((name) => typeof Object(client)[name] === 'function')
+  if (has('callBuffer', 'sendCommand', 'duplicate')) return fromIoRedis(client as IoRedis)
+  if (has('withTypeMapping', 'sendCommand', 'duplicate')) return fromNodeRedis(client as NodeRedis)
+  const expected =
+    'an ioredis, iovalkey or node-redis (5 or later) client: single, Sentinel or Cluster, not a pool or a URL'
+  throw badOption('The client of redisStore', expected, client)
+}

@@ -1,0 +1,120 @@
+import type { Socket } from 'node:net'
+import { type Client, type Command, type Connection, ignore, memoized, type OwnConnection } from './types.ts'
+
+interface Address {
+  readonly host?: string
+  readonly port?: number
+}
+
+interface Options extends Address {
+  readonly keyPrefix?: string
+  readonly db?: number
+  readonly name?: string
+  readonly sentinels?: readonly Address[] | null
+  readonly sentinelUsername?: string
+  readonly sentinelPassword?: string
+  readonly sentinelTLS?: unknown
+}
+
+/** What ioredis 5 and 6 and iovalkey have in common. */
+export interface IoRedis {
+  readonly isCluster: boolean
+  readonly status: string
+  readonly options: Options
+  readonly stream?: Socket
+  callBuffer(name: string | Buffer, args: Command): Promise<unknown>
+  sendCommand(command: unknown): unknown
+  duplicate(overrides: object): IoRedis
+  subscribe(...channels: string[]): Promise<unknown>
+  disconnect(reconnect?: boolean): void
+  on(event: string, listener: (...args: Buffer[]) => void): unknown
+}
+
+interface IoCluster extends IoRedis {
+  readonly slots: readonly (readonly string[] | undefined)[]
+  nodes(role: 'all' | 'master'): IoRedis[]
+}
+
+export function fromIoRedis(client: IoRedis): Client {
+  const { keyPrefix = '', db = 0, name = '', sentinels } = client.options
+  const common = { keyPrefix: String(keyPrefix), database: Number(db) }
+  if (client.isCluster) return { ...common, cluster: clusterAccess(client as IoCluster) }
+  if (!sentinels) return { ...common, connection: connectionOf(client) }
+  let attempts = 0
+  const connect = (onLost: () => void): OwnConnection => {
+    const { host = '127.0.0.1', port = 26379 } = sentinels[attempts++ % sentinels.length]
+    const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = client.options
+    return ownConnection(client, { sentinels: null, host, port, username, password, tls, db: 0 }, onLost)
+  }
+  const rediscover = (): void => {
+    if (client.status === 'ready') client.disconnect(true)
+  }
+  return { ...common, connection: connectionOf(client), sentinel: { primaryName: name, connect, rediscover } }
+}
+
+/** A view of the client without its options: no key prefix, and no automatic pipeline to reorder commands. */
+function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
+  const view: IoRedis = Object.create(client, {
+    options: { value: {} },
+    sendCommand: { value: (command: unknown) => client.sendCommand(command) },
+  })
+  return (command) => view.callBuffer(command[0], command.slice(1))
+}
+
+const connectionOf = memoized((client: IoRedis): Connection => {
+  const send = rawSender(client)
+  return {
+    send(commands) {
+      const socket = commands.length > 1 ? client.stream : undefined
+      socket?.cork()
+      try {
+        return commands.map(send)
+      } finally {
+        socket?.uncork()
+      }
+    },
+    isReady: () => client.status === 'ready',
+    duplicate: (onLost) => ownConnection(client, {}, onLost),
+  }
+})
+
+function ownConnection(model: IoRedis, overrides: object, onLost: () => void): OwnConnection {
+  const giveUp = (): null => null
+  const client = model.duplicate({
+    lazyConnect: true,
+    enableOfflineQueue: true,
+    enableReadyCheck: false,
+    enableAutoPipelining: false,
+    failoverDetector: false,
+    retryStrategy: giveUp,
+    sentinelRetryStrategy: giveUp,
+    disconnectTimeout: 0,
+    ...overrides,
+  })
+  client.on('error', ignore)
+  client.on('connect', () => client.stream?.unref())
+  client.on('end', onLost)
+  return {
+    send: rawSender(client),
+    async subscribe(channels, onMessage) {
+      client.on('messageBuffer', (channel, message) => onMessage(channel.toString(), message))
+      await client.subscribe(...channels)
+    },
+    close: () => client.disconnect(),
+  }
+}
+
+function clusterAccess(cluster: IoCluster): NonNullable<Client['cluster']> {
+  const addressOf = ({ options }: IoRedis): string => `${options.host}:${options.port}`
+  const send = rawSender(cluster)
+  return {
+    addressOf: (slot) => cluster.slots[slot]?.[0],
+    primaries: () => cluster.nodes('master').map(addressOf),
+    connectionTo(address) {
+      const node = cluster.nodes('all').find((candidate) => addressOf(candidate) === address)
+      return node && connectionOf(node)
+    },
+    // A script counts as a write, so it goes to the primary whatever `scaleReads` says.
+    rediscover: (key) => send(['eval', '#!lua flags=allow-oom\nreturn 0', '1', key]),
+  }
+}

@@ -1,0 +1,120 @@
+/** The calls on entries, each for keys that may share a command: how to ask, and how to read the reply. */
+import type { Claim, Fill, Lease, LeaseRequest, Target } from '../../core/store.ts'
+import { IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT } from './format.ts'
+import { INVALIDATE } from './lua/invalidate.ts'
+import { ACQUIRE, FILL, FILL_MODES, RENEW } from './lua/leases.ts'
+import type { Call } from './node.ts'
+
+const ONE = '1'.charCodeAt(0)
+
+export const readFlags = (flags: Buffer): boolean[] => Array.from(flags, (flag) => flag === ONE)
+
+export function acquireCall(wanted: readonly LeaseRequest[], keys: string[], nonce: string, leaseMs: number): Call {
+  const shapes = Buffer.allocUnsafe(4 * wanted.length)
+  let notes: Record<number, [string, string]> | undefined
+  for (let index = 0; index < wanted.length; index++) {
+    const { shape, rejected, awaited } = wanted[index]
+    shapes.writeUInt32LE(shape, 4 * index)
+    if (rejected === undefined && awaited === undefined) continue
+    notes ??= {}
+    notes[index + 1] = [rejected ?? '', awaited ?? '']
+  }
+  return { script: ACQUIRE, keys, args: () => [nonce, `${leaseMs}`, shapes, notes ? JSON.stringify(notes) : ''] }
+}
+
+export function readClaims(reply: unknown): Claim[] {
+  const [letters, token, ...details] = reply as Buffer[]
+  const leased: Claim = { kind: 'leased', token: token.toString('latin1') }
+  let next = 0
+  return Array.from(letters.toString('latin1'), (letter): Claim => {
+    if (letter === 'l') return leased
+    if (letter === 'g' || letter === 'f') return { kind: letter === 'g' ? 'guarded' : 'full' }
+    const detail = details[next++]
+    if (letter === 'o' || letter === 'b')
+      return { kind: letter === 'o' ? 'leased' : 'busy', token: detail.toString('latin1') }
+    return {
+      kind: letter === 'v' ? 'value' : 'handoff',
+      stored: new StoredValue(detail, 8, detail.length, detail.readDoubleLE(0)),
+    }
+  })
+}
+
+/** Leases taken together have one identity, so it is built once and copied. */
+function identities(stamp: string): (lease: Lease) => Buffer {
+  const bytes = Buffer.alloc(IDENTITY_BYTES, stamp, 'latin1')
+  let last: Lease | undefined
+  return (lease) => {
+    if (lease.shape !== last?.shape) bytes.writeUInt32LE(lease.shape, STAMP_BYTES)
+    if (lease.token !== last?.token) bytes.fill(0, TOKEN_AT).write(lease.token, TOKEN_AT, 'latin1')
+    last = lease
+    return bytes
+  }
+}
+
+export function renewCall(leases: readonly Lease[], keys: string[], leaseMs: number): Call {
+  const args = (stamp: string): [string, Buffer] => {
+    const identityOf = identities(stamp)
+    return [`${leaseMs}`, Buffer.concat(leases.map((lease) => Buffer.from(identityOf(lease))))]
+  }
+  return { script: RENEW, keys, args }
+}
+
+export function fillCall(fills: readonly Fill[], keys: string[]): Call {
+  const pack = (stamp: string): [Buffer] => {
+    const size = fills.reduce(
+      (sum, { data, version = '' }) => sum + 14 + version.length + IDENTITY_BYTES + (data?.length ?? 0),
+      0,
+    )
+    const packed = Buffer.allocUnsafe(size)
+    const identityOf = identities(stamp)
+    let at = 0
+    let lastToken = ''
+    let leasedAt = 0
+    for (const fill of fills) {
+      const { token, data, handoff, version = '' } = fill
+      // A token ends in the server's time, in hexadecimal microseconds.
+      if (token !== lastToken) leasedAt = Number.parseInt(token.slice(-14), 16) / 1_000
+      lastToken = token
+      const mode = data ? (handoff ? 'handoff' : 'value') : handoff ? 'drop' : 'release'
+      packed[at] = FILL_MODES[mode].charCodeAt(0)
+      at = packed.writeUInt8(version.length, packed.writeDoubleLE(leasedAt + fill.ttlMs, at + 1))
+      if (version) at += packed.write(version, at, 'latin1')
+      at = packed.writeUInt32LE(IDENTITY_BYTES + (data?.length ?? 0), at)
+      packed.set(identityOf(fill), at)
+      if (data) packed.set(data, at + IDENTITY_BYTES)
+      at += IDENTITY_BYTES + (data?.length ?? 0)
+    }
+    return [packed]
+  }
+  return { script: FILL, keys, args: pack }
+}
+
+/** The position of the first offer's data among the script's arguments. */
+const FIRST_OFFER_ARGUMENT = 6
+
+export function invalidateCall(targets: readonly Target[], keys: string[], channel: string, writer: string): Call {
+  const offered: Buffer[] = []
+  const describe = ({ guard, release, version, enter, offer }: Target): object => ({
+    guard,
+    release,
+    version,
+    enter,
+    offer: offer && {
+      ticket: offer.ticket,
+      ttlMs: offer.ttlMs,
+      argument: FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1,
+    },
+  })
+  const isPlain = targets.every(({ guard, release, version }) => (guard ?? release ?? version) === undefined)
+  const changes = isPlain ? '' : JSON.stringify(targets.map(describe))
+  return { script: INVALIDATE, keys, args: () => [`${targets.length}`, channel, writer, changes, ...offered] }
+}
+
+export function readInvalidation(reply: unknown): {
+  held: boolean[]
+  tickets: (string | undefined)[]
+  receipt: Buffer
+} {
+  const [receipt, held, ...tickets] = reply as Buffer[]
+  return { receipt, held: readFlags(held), tickets: tickets.map((ticket) => ticket.toString('latin1') || undefined) }
+}

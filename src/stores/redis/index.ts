@@ -1,0 +1,18 @@
+import type { Store } from '../../core/store.ts'
+import { recognize } from './clients/index.ts'
+import { RedisSession } from './session.ts'
+
+/** The little that all supported clients have in common. */
+export interface RedisClient {
+  sendCommand(...args: never[]): unknown
+  duplicate(...args: never[]): unknown
+}
+
+/**
+ * A store on Redis 7 or later, or Valkey, through your own ioredis, iovalkey or node-redis client: single, Sentinel or
+ * Cluster. The client stays yours to connect and to close.
+ */
+export function redisStore(client: RedisClient): Store {
+  const recognized = recognize(client)
+  return { embedded: false, open: (prefix, report) => new RedisSession(recognized, prefix, report) }
+}

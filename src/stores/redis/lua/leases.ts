@@ -1,0 +1,108 @@
+import { HANDOFF_MS } from '../../../core/store.ts'
+import { HEADER_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+import { RECORDS } from './records.ts'
+import { growingScript, vitalScript } from './script.ts'
+
+/**
+ * ARGV: stamp, nonce, lease ms, a shape (u32) per key, JSON of [rejected, awaited] by position or ''.
+ * Reply: a letter per key, the new token, then details for the keys that have any.
+ */
+export const ACQUIRE = growingScript(`${RECORDS}
+local nonce, expiry, shapes = ARGV[2], now + ARGV[3], ARGV[4]
+local notes = ARGV[5] == '' and {} or cjson.decode(ARGV[5])
+local token, expiresAt = newToken(nonce), expiryText(expiry)
+local entries = redis.call('MGET', unpack(KEYS))
+local letters, reply, written = {}, { '', token }, {}
+
+local function claim(key, records, slot, note)
+  if find(records, 'G') then return 'g' end
+  local value, lease = find(records, 'VH', slot), find(records, 'LW', slot)
+  if value and tokenOf(value) ~= note[1] and (value.kind == 'V' or tokenOf(value) == note[2]) then
+    reply[#reply + 1] = struct.pack('<d', value.expiry - now) .. value.body
+    return value.kind == 'V' and 'v' or 'h'
+  end
+  if lease then
+    reply[#reply + 1] = tokenOf(lease)
+    if tokenOf(lease):sub(1, #nonce) == nonce then return 'o' end
+    if lease.kind == 'L' then
+      lease.kind = 'W'
+      written[key] = save(key, records)
+    end
+    return 'b'
+  end
+  if full then return 'f' end
+  records[#records + 1] = { kind = 'L', expiry = expiry, body = slot .. token }
+  written[key] = save(key, records)
+  return 'l'
+end
+
+local lastShape, loneLease
+for i, key in ipairs(KEYS) do
+  local entry, shape = written[key] or entries[i], shapes:sub(4 * i - 3, 4 * i)
+  if entry or full then
+    letters[i] = claim(key, parse(entry), stamp .. shape, notes[tostring(i)] or {})
+  else
+    if shape ~= lastShape then
+      lastShape = shape
+      loneLease = FORMAT .. struct.pack('<c1dI4', 'L', expiry, ${IDENTITY_BYTES}) .. stamp .. shape .. token
+    end
+    redis.call('SET', key, loneLease, 'PXAT', expiresAt)
+    letters[i], written[key] = 'l', loneLease
+  end
+end
+reply[1] = table.concat(letters)
+return reply
+`)
+
+/** ARGV: stamp, lease ms, the identity (stamp, shape, token) of each key's lease. */
+export const RENEW = vitalScript(`${RECORDS}
+for i, key in ipairs(KEYS) do
+  local records = parse(redis.call('MGET', key)[1])
+  local lease = find(records, 'LW', ARGV[3]:sub(${IDENTITY_BYTES} * (i - 1) + 1, ${IDENTITY_BYTES} * i))
+  if lease then
+    lease.expiry = now + ARGV[2]
+    save(key, records)
+  end
+end
+return 0
+`)
+
+/** What a fill asks for. `drop` is a handoff without data. */
+export const FILL_MODES = { value: 'V', handoff: 'H', release: 'R', drop: 'D' } as const
+
+/**
+ * ARGV: stamp; then, packed per key: mode, expiry (f64), version (u8 length), body (u32 length: identity and data).
+ * Reply: 1 or 0 per key.
+ */
+export const FILL = growingScript(`${RECORDS}
+local entries = redis.call('MGET', unpack(KEYS))
+local accepted, written, at = {}, {}, 1
+
+local function fill(key, records, mode, expiry, version, body)
+  local lease = find(records, 'LW', body:sub(1, ${IDENTITY_BYTES}))
+  if not lease then return false end
+  local earlier, tombstone = find(records, 'VH', body:sub(1, ${TOKEN_AT})), find(records, 'T')
+  local hasData = mode == 'V' or mode == 'H'
+  local outdated = hasData and tombstone and version < tombstone.body
+  if earlier and mode ~= 'R' then earlier.expiry = 0 end
+  if mode == 'H' then expiry = lease.kind == 'W' and math.min(expiry, now + ${HANDOFF_MS}) or 0 end
+  lease.kind, lease.body, lease.expiry = mode, body, hasData and not outdated and not full and expiry or 0
+  written[key] = save(key, records) or ''
+  return not outdated
+end
+
+for i, key in ipairs(KEYS) do
+  local mode, expiry, version, body
+  mode, expiry, version, body, at = struct.unpack('<c1dBc0I4c0', ARGV[2], at)
+  local entry = written[key] or entries[i]
+  -- The usual case: the key holds this lease and nothing else, so its own expiry shows that the lease is live.
+  if mode == 'V' and expiry > now and not full and entry and #entry == ${1 + HEADER_BYTES + IDENTITY_BYTES}
+    and entry:sub(${2 + HEADER_BYTES}) == body:sub(1, ${IDENTITY_BYTES}) then
+    accepted[i], written[key] = '1', FORMAT .. struct.pack('<c1dI4', 'V', expiry, #body) .. body
+    redis.call('SET', key, written[key], 'PXAT', expiryText(expiry))
+  else
+    accepted[i] = fill(key, parse(entry), mode, expiry, version, body) and '1' or '0'
+  end
+end
+return table.concat(accepted)
+`)

@@ -1,0 +1,77 @@
+import { GUARD_MS, MAX_GUARDS } from '../../../core/store.ts'
+import { FORMAT, HEADER_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+
+/** Reading and writing the entries that format.ts describes. A `slot` is a stamp and a shape. */
+export const RECORDS = `
+local FORMAT = string.char(${FORMAT})
+local KNOWN = { V = 'stamped', H = 'stamped', L = 'stamped', W = 'stamped', C = 'stamped', G = 'plain', T = 'plain' }
+
+local function parse(entry)
+  local records = {}
+  if not entry or entry:byte(1) ~= ${FORMAT} then return records end
+  local at = 2
+  while at + ${HEADER_BYTES - 1} <= #entry do
+    local kind, expiry, length, bodyAt = struct.unpack('<c1dI4', entry, at)
+    at = bodyAt + length
+    local counts = KNOWN[kind] == 'plain'
+      or KNOWN[kind] and length >= ${IDENTITY_BYTES} and entry:sub(bodyAt, bodyAt + 7) == stamp
+    if counts and expiry > now and at - 1 <= #entry then
+      records[#records + 1] = { kind = kind, expiry = expiry, body = entry:sub(bodyAt, at - 1) }
+    end
+  end
+  return records
+end
+
+local function find(records, kinds, slot)
+  for _, record in ipairs(records) do
+    if kinds:find(record.kind) and (not slot or record.body:sub(1, #slot) == slot) then return record end
+  end
+end
+
+local function tokenOf(record) return record.body:sub(${TOKEN_AT + 1}, ${IDENTITY_BYTES}) end
+
+-- The server's time makes a token unique, or a repeated call could bring back one that was revoked.
+local function newToken(nonce) return nonce .. string.format('%014x', micros) end
+local function issuedAt(token) return tonumber(token:sub(-14), 16) / 1000 end
+local function expiryText(expiry) return string.format('%d', expiry + 1) end
+
+-- Leaves out the records that have expired, which is also how to remove one.
+local function save(key, records)
+  local parts, last = { FORMAT }, 0
+  for _, record in ipairs(records) do
+    if record.expiry > now then
+      parts[#parts + 1] = struct.pack('<c1dI4', record.kind, record.expiry, #record.body)
+      parts[#parts + 1] = record.body
+      last = math.max(last, record.expiry)
+    end
+  end
+  if last == 0 then
+    redis.call('DEL', key)
+    return false
+  end
+  local entry = table.concat(parts)
+  redis.call('SET', key, entry, 'PXAT', expiryText(last))
+  return entry
+end
+`
+
+/** A set of guards is a table from token to expiry, on an entry and on a mark alike. */
+export const GUARDS = `
+local function countLive(guards)
+  local count, lapsed = 0, false
+  for token, expiry in pairs(guards) do
+    if expiry > now then count = count + 1 else guards[token], lapsed = nil, true end
+  end
+  return count, lapsed
+end
+
+local function changeGuards(guards, change)
+  local count = countLive(guards)
+  local token = change.guard or change.release
+  if not token then return false end
+  local held = (guards[token] or guards['']) ~= nil
+  if not change.guard then guards[token] = nil
+  else guards[(guards[token] or count < ${MAX_GUARDS}) and token or ''] = now + ${GUARD_MS} end
+  return held
+end
+`

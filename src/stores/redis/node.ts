@@ -1,0 +1,167 @@
+import { performance } from 'node:perf_hooks'
+import type { Command, Connection } from './clients/types.ts'
+import { STAMP_BYTES } from './format.ts'
+import { hasCode, infoField, isWithheld } from './info.ts'
+import type { Script } from './lua/script.ts'
+import type { SentinelLease } from './sentinel.ts'
+
+/**
+ * How long a node's word that it is the primary holds. No failover is this quick, even behind an address and a
+ * connection that stay the same, yet a busy connection needs to ask only once in many commands.
+ */
+const CONFIRMATION_MS = 2
+const CLOCK_SAMPLE_MS = 1_000
+const MAX_ATTEMPTS = 4
+const NO_STAMP = '-'.repeat(STAMP_BYTES)
+const INFO: Command = ['info', 'replication']
+/** Through a script, since some services allow `TIME` only there. */
+const TIME: Command = ['eval', "return redis.call('TIME')", '0']
+
+export interface Call {
+  /** Undefined for a native `MGET` of the keys. */
+  readonly script: Script | undefined
+  readonly keys: readonly string[]
+  /** What follows the stamp. */
+  readonly args?: (stamp: string) => Command
+  /** The slot is migrating to this node. */
+  readonly asking?: boolean
+}
+
+/** Replies, errors among them, that a primary gave under one stamp. */
+export interface Answer {
+  readonly replies: unknown[]
+  readonly stamp: string
+  /** The server's time when the calls were sent, erring late. */
+  readonly now: number
+}
+
+/** One server. Lets a reply count only if the server was the same primary before and after giving it. */
+export class RedisNode {
+  readonly connection: Connection
+  readonly #sentinel: SentinelLease | undefined
+  readonly #onInfoWithheld: () => void
+  #stamp: string | undefined
+  #confirmedAt = Number.NEGATIVE_INFINITY
+  #roundTripMs = 0
+  #clockOffset = 0
+  #clockSampledAt = Number.NEGATIVE_INFINITY
+  #identifying: Promise<void> | undefined
+
+  constructor(connection: Connection, sentinel: SentinelLease | undefined, onInfoWithheld: () => void) {
+    this.connection = connection
+    this.#sentinel = sentinel
+    this.#onInfoWithheld = onInfoWithheld
+  }
+
+  /** `sendsSource` has the first call carry its script, for a server that has forgotten it. */
+  async run(calls: readonly Call[], sendsSource = false): Promise<Answer> {
+    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+      if (this.#stamp === undefined) await this.#identify()
+      const stamp = this.#stamp
+      if (stamp === undefined) continue
+      if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
+
+      const sentAt = performance.now()
+      const commands = calls.map((call, index) => commandOf(call, stamp, sendsSource && index === 0))
+      const replies = await this.#exchange(
+        calls[0].asking ? commands.flatMap((one) => [['asking'], one]) : commands,
+        sentAt,
+      )
+      if (this.#stamp !== stamp) continue
+      if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
+
+      const own = calls[0].asking ? replies.filter((_, index) => index % 2 === 1) : replies
+      const answer = { replies: own, stamp, now: sentAt + this.#clockOffset }
+      return own.some((reply) => reply instanceof Error) ? this.#repeatRefused(calls, answer, sendsSource) : answer
+    }
+    throw new Error('The Redis primary keeps changing')
+  }
+
+  /** Sends the commands, with whichever of the node's checks are due behind them. */
+  async #exchange(commands: Command[], sentAt: number): Promise<unknown[]> {
+    const count = commands.length
+    const confirms =
+      this.#needsConfirmation(sentAt + 2 * this.#roundTripMs) && (count === 0 || this.connection.isReady())
+    const samples = sentAt - this.#clockSampledAt > CLOCK_SAMPLE_MS
+    if (confirms) commands.push(INFO)
+    if (samples) commands.push(TIME)
+    const sent = this.connection.send(commands)
+    const replies = sent.length === 1 ? [await sent[0].catch(asError)] : await Promise.all(sent.map(orError))
+    const answeredAt = performance.now()
+    this.#roundTripMs = answeredAt - sentAt
+
+    const time = samples ? replies.pop() : undefined
+    if (confirms) this.#confirm(replies.pop(), sentAt, count === 0)
+    if (samples) this.#sampleClock(time, sentAt)
+    if (!confirms && this.#needsConfirmation(answeredAt)) {
+      this.#confirm(await orError(this.connection.send([INFO])[0]), answeredAt)
+    }
+    return replies
+  }
+
+  #needsConfirmation(at: number): boolean {
+    return this.#stamp === undefined || (this.#stamp !== NO_STAMP && at > this.#confirmedAt + CONFIRMATION_MS)
+  }
+
+  #identify(): Promise<void> {
+    this.#clockSampledAt = Number.NEGATIVE_INFINITY
+    this.#identifying ??= this.#exchange([], performance.now())
+      .then(() => {})
+      .finally(() => {
+        this.#identifying = undefined
+      })
+    return this.#identifying
+  }
+
+  #confirm(reply: unknown, sentAt: number, isFirst = false): void {
+    if (reply instanceof Error && !isWithheld(reply)) throw reply
+    const info = reply instanceof Error ? '' : String(reply)
+    if ((infoField(info, 'role') ?? 'master') !== 'master') {
+      this.#stamp = undefined
+      this.#sentinel?.rediscover()
+      throw new Error('READONLY The server is a replica; the cache needs the primary')
+    }
+    const stamp = infoField(info, 'master_replid')?.slice(0, STAMP_BYTES) ?? NO_STAMP
+    if (stamp === NO_STAMP) this.#onInfoWithheld()
+    // Another server has another clock, so a change starts again from `#identify`.
+    this.#stamp = isFirst || this.#stamp === stamp ? stamp : undefined
+    this.#confirmedAt = sentAt
+  }
+
+  #sampleClock(reply: unknown, sentAt: number): void {
+    if (reply instanceof Error) {
+      this.#stamp = undefined
+      throw reply
+    }
+    const [seconds, micros] = (reply as Buffer[]).map(Number)
+    this.#clockOffset = seconds * 1_000 + micros / 1_000 - sentAt
+    this.#clockSampledAt = sentAt
+  }
+
+  /** Runs again the calls that the server refused before they began: for want of the script, or of memory. */
+  async #repeatRefused(calls: readonly Call[], answer: Answer, sentSource: boolean): Promise<Answer> {
+    const positions: number[] = []
+    const again: Call[] = []
+    for (const [position, call] of calls.entries()) {
+      const reply = answer.replies[position]
+      if (hasCode(reply, 'OOM') && call.script?.whenFull) again.push({ ...call, script: call.script.whenFull })
+      else if (hasCode(reply, 'NOSCRIPT') && !(sentSource && position === 0)) again.push(call)
+      else continue
+      positions.push(position)
+    }
+    if (again.length === 0) return answer
+    const { replies } = await this.run(again, hasCode(answer.replies[positions[0]], 'NOSCRIPT'))
+    for (const [index, position] of positions.entries()) answer.replies[position] = replies[index]
+    return answer
+  }
+}
+
+function commandOf({ script, keys, args }: Call, stamp: string, withSource: boolean): Command {
+  if (!script) return ['mget', ...keys]
+  const name = withSource ? ['eval', script.source] : ['evalsha', script.sha]
+  return [...name, `${keys.length}`, ...keys, stamp, ...(args?.(stamp) ?? [])]
+}
+
+/** Under Jest, a socket's errors come from another realm. */
+const asError = (error: unknown): Error => (error instanceof Error ? error : new Error(Object(error).message))
+export const orError = (reply: Promise<unknown>): Promise<unknown> => reply.catch(asError)

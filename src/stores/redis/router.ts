@@ -1,0 +1,168 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import slotOf from 'cluster-key-slot'
+import { UnstaleError } from '../../core/errors.ts'
+import { type Client, type ClusterAccess, type Connection, ignore, memoized } from './clients/types.ts'
+import { hasCode } from './info.ts'
+import { type Answer, type Call, orError, RedisNode } from './node.ts'
+import { SentinelLease } from './sentinel.ts'
+
+const MAX_REDIRECTIONS = 8
+
+/** One call's reply. */
+export interface Reply extends Omit<Answer, 'replies'> {
+  readonly value: unknown
+}
+
+/** Takes each call to the primary that owns its keys. */
+export class Router {
+  /** Whether a command must keep to one slot. Undefined until `prepare` has found out. */
+  isSharded: boolean | undefined
+  readonly #cluster: ClusterAccess | undefined
+  readonly #single: RedisNode | undefined
+  readonly #sentinel: SentinelLease | undefined
+  readonly #nodeOf: (connection: Connection) => RedisNode
+  readonly #probeKeys: readonly string[]
+  #preparing: Promise<void> | undefined
+  #rediscovering: Promise<unknown> | undefined
+
+  constructor(client: Client, keyStem: string, report: (error: Error) => void) {
+    let hasReported = false
+    const onInfoWithheld = (): void => {
+      if (!hasReported) report(infoWithheld())
+      hasReported = true
+    }
+    this.#probeKeys = [`${keyStem}a`, `${keyStem}b`]
+    this.#nodeOf = memoized((connection) => new RedisNode(connection, this.#sentinel, onInfoWithheld))
+    if (client.cluster) {
+      this.#cluster = client.cluster
+      this.isSharded = true
+    } else {
+      this.#sentinel = client.sentinel && new SentinelLease(client.sentinel, client.connection)
+      this.#single = this.#nodeOf(client.connection)
+    }
+  }
+
+  /** Some hosted services are sharded behind one address. Every process asks the same way, so all agree. */
+  prepare(): Promise<void> {
+    const probe = async (): Promise<void> => {
+      const command = ['eval', 'return 0', '2', ...this.#probeKeys]
+      const reply = await orError((this.#single as RedisNode).connection.send([command])[0])
+      if (reply instanceof Error && !/CROSSSLOT/.test(reply.message)) throw reply
+      this.isSharded = reply instanceof Error
+    }
+    this.#preparing ??= probe().finally(() => {
+      this.#preparing = undefined
+    })
+    return this.#preparing
+  }
+
+  async runOne(call: Call): Promise<Reply> {
+    if (!this.#single) return (await this.runAll([call]))[0]
+    return replyAt(await this.#single.run([call]), 0)
+  }
+
+  async runAll(calls: readonly Call[]): Promise<Reply[]> {
+    if (this.#single) {
+      const answer = await this.#single.run(calls)
+      return calls.map((_, index) => replyAt(answer, index))
+    }
+    const replies = new Array<Reply>(calls.length)
+    await this.#route(calls, [...calls.keys()], replies, 0)
+    return replies
+  }
+
+  /** Undefined while the client knows of no owner. */
+  connectionFor(key: string): Connection | undefined {
+    return this.#single?.connection ?? this.#cluster?.connectionTo(this.#cluster.addressOf(slotOf(key)) ?? '')
+  }
+
+  primaries(): (Connection | undefined)[] {
+    return this.#cluster?.primaries().map(this.#cluster.connectionTo) ?? [this.#single?.connection]
+  }
+
+  close(): void {
+    this.#sentinel?.close()
+  }
+
+  async #route(calls: readonly Call[], positions: number[], replies: Reply[], hops: number): Promise<void> {
+    const cluster = this.#cluster as ClusterAccess
+    const groups = groupBy(positions, (position) => cluster.addressOf(slotOf(calls[position].keys[0])) ?? '')
+    await Promise.all([...groups].map(([address, group]) => this.#sendTo(address, false, calls, group, replies, hops)))
+  }
+
+  async #sendTo(
+    address: string,
+    asking: boolean,
+    calls: readonly Call[],
+    positions: number[],
+    replies: Reply[],
+    hops: number,
+  ): Promise<void> {
+    if (hops > MAX_REDIRECTIONS) throw new Error('The cluster has no primary for a slot, or keeps redirecting')
+    const startOver = async (group: number[]): Promise<void> => {
+      if (hops > 0) await sleep(2 ** hops)
+      await this.#rediscover(calls[group[0]].keys[0])
+      await this.#route(calls, group, replies, hops + 1)
+    }
+    const connection = this.#cluster?.connectionTo(address)
+    if (!connection) return startOver(positions)
+    let answer: Answer
+    try {
+      answer = await this.#nodeOf(connection).run(
+        positions.map((at) => (asking ? { ...calls[at], asking } : calls[at])),
+      )
+    } catch {
+      return startOver(positions)
+    }
+
+    const redirections = new Map<number, string>()
+    for (const [index, position] of positions.entries()) {
+      const reply = answer.replies[index]
+      if (hasCode(reply, 'ASK ')) redirections.set(position, (reply as Error).message.split(' ')[2])
+      else if (['MOVED', 'TRYAGAIN', 'READONLY'].some((code) => hasCode(reply, code))) redirections.set(position, '')
+      else replies[position] = replyAt(answer, index)
+    }
+    if (redirections.size === 0) return
+    const groups = groupBy([...redirections.keys()], (position) => redirections.get(position) as string)
+    await Promise.all(
+      [...groups].map(([next, group]) =>
+        next ? this.#sendTo(next, true, calls, group, replies, hops + 1) : startOver(group),
+      ),
+    )
+  }
+
+  /** The client may keep a command for a dead node for ever, so wait for it only briefly. */
+  #rediscover(key: string): Promise<unknown> {
+    const learned = (): Promise<unknown> => (this.#cluster as ClusterAccess).rediscover(key).catch(ignore)
+    this.#rediscovering ??= Promise.race([learned(), sleep(250, undefined, { ref: false })]).finally(() => {
+      this.#rediscovering = undefined
+    })
+    return this.#rediscovering
+  }
+}
+
+function replyAt({ replies, stamp, now }: Answer, index: number): Reply {
+  const value = replies[index]
+  if (value instanceof Error) throw value
+  return { value, stamp, now }
+}
+
+export function groupBy<K>(positions: Iterable<number>, keyOf: (position: number) => K): Map<K, number[]> {
+  const groups = new Map<K, number[]>()
+  for (const position of positions) {
+    const key = keyOf(position)
+    if (!groups.get(key)?.push(position)) groups.set(key, [position])
+  }
+  return groups
+}
+
+function infoWithheld(): UnstaleError {
+  const problem =
+    'Redis withholds INFO replication, so the cache cannot tell when a failover or a restored dump has brought old ' +
+    'values back; those are then served until their TTL.'
+  return new UnstaleError(
+    'STORE_DEGRADED',
+    problem,
+    'Allow INFO for this user, or clear the collections after a failover.',
+  )
+}

@@ -1,0 +1,102 @@
+import { performance } from 'node:perf_hooks'
+import { clearTimeout, setTimeout } from 'node:timers'
+import { type Connection, ignore, type OwnConnection, type SentinelAccess } from './clients/types.ts'
+import { infoField, isWithheld } from './info.ts'
+import { orError } from './node.ts'
+
+const LEASE_MS = 500
+/** Longer than a lease plus the moment that Sentinels take to agree. */
+const SETTLING_MS = 1_500
+const SENTINEL_TIMEOUT_MS = 400
+
+/**
+ * After a manual failover the old primary goes on calling itself one for ten seconds or more, and `+switch-master` can
+ * be missed. So a server is used only under a short lease of Sentinel's word, and a new primary only once every lease
+ * on the old one has run out.
+ */
+export class SentinelLease {
+  readonly #access: SentinelAccess
+  readonly #primary: Connection
+  #sentinel: OwnConnection | undefined
+  #stamp: string | undefined
+  #askedAt = Number.NEGATIVE_INFINITY
+  #renewing: Promise<void> | undefined
+  #rediscoveredAt = Number.NEGATIVE_INFINITY
+
+  constructor(access: SentinelAccess, primary: Connection) {
+    this.#access = access
+    this.#primary = primary
+  }
+
+  covers(stamp: string): boolean {
+    const ageMs = stamp === this.#stamp ? performance.now() - this.#askedAt : LEASE_MS
+    if (ageMs >= LEASE_MS) return false
+    if (ageMs > LEASE_MS / 2 && !this.#renewing) this.#ask(stamp).catch(ignore)
+    return true
+  }
+
+  async renew(stamp: string): Promise<void> {
+    if (this.#renewing) await this.#renewing.catch(ignore)
+    if (this.covers(stamp)) return
+    await this.#ask(stamp)
+  }
+
+  rediscover(): void {
+    if (performance.now() - this.#rediscoveredAt < SETTLING_MS) return
+    this.#rediscoveredAt = performance.now()
+    this.#access.rediscover()
+  }
+
+  close(): void {
+    const sentinel = this.#sentinel
+    this.#sentinel = undefined
+    sentinel?.close()
+  }
+
+  #ask(stamp: string): Promise<void> {
+    this.#renewing ??= this.#check(stamp).finally(() => {
+      this.#renewing = undefined
+    })
+    return this.#renewing
+  }
+
+  async #check(stamp: string): Promise<void> {
+    const askedAt = performance.now()
+    const [record, info] = await Promise.all([
+      this.#describePrimary().catch(() => this.#describePrimary()),
+      orError(this.#primary.send([['info', 'server', 'replication']])[0]),
+    ])
+    if (info instanceof Error && !isWithheld(info)) throw info
+    const runId = infoField(String(info), 'run_id') ?? record.runid
+    const wasPromoted = infoField(String(info), 'second_repl_offset') !== '-1'
+    const isSettling = wasPromoted && Number(record['role-reported-time']) < SETTLING_MS
+    if (record.runid !== runId || isSettling || record.flags.includes('failover_in_progress')) {
+      this.#stamp = undefined
+      if (record.runid && record.runid !== runId) this.rediscover()
+      throw new Error('Sentinel does not name this server as a settled primary')
+    }
+    this.#stamp = stamp
+    this.#askedAt = askedAt
+  }
+
+  async #describePrimary(): Promise<Record<string, string>> {
+    const sentinel: OwnConnection = this.#sentinel ?? this.#access.connect(() => this.#drop(sentinel))
+    this.#sentinel = sentinel
+    const deadline = setTimeout(() => this.#drop(sentinel), SENTINEL_TIMEOUT_MS).unref()
+    try {
+      const reply = await sentinel.send(['sentinel', 'master', this.#access.primaryName])
+      // A map in RESP3, a flat list in RESP2.
+      const flat = (Array.isArray(reply) ? reply : Object.entries(reply as object).flat()).map(String)
+      return Object.fromEntries(flat.flatMap((name, index) => (index % 2 === 0 ? [[name, flat[index + 1]]] : [])))
+    } catch (error) {
+      this.#drop(sentinel)
+      throw error
+    } finally {
+      clearTimeout(deadline)
+    }
+  }
+
+  #drop(sentinel: OwnConnection): void {
+    if (this.#sentinel === sentinel) this.close()
+  }
+}

@@ -1,0 +1,222 @@
+import slotOf from 'cluster-key-slot'
+import type {
+  Acknowledgement,
+  BoardUpdate,
+  BoardVersion,
+  Claim,
+  EntryRecord,
+  EntryRef,
+  Fill,
+  Holding,
+  InvalidateReply,
+  Lease,
+  LeaseRequest,
+  Listener,
+  ReadReply,
+  Receipt,
+  Stored,
+  StoreSession,
+  Target,
+} from '../../core/store.ts'
+import { packKeys, readHead, readHolding, readNotice, readReceipt, readUpdate } from './board.ts'
+import { type Client, type Command, ignore, type OwnConnection } from './clients/types.ts'
+import { acquireCall, fillCall, invalidateCall, readClaims, readFlags, readInvalidation, renewCall } from './entries.ts'
+import { findValue, listRecords } from './format.ts'
+import { LostHolders } from './lost-holders.ts'
+import { ANNOUNCE, HOLD, LEAVE, MARK, SYNC, VOUCH } from './lua/board.ts'
+import type { Script } from './lua/script.ts'
+import type { Call } from './node.ts'
+import { groupBy, type Reply, Router } from './router.ts'
+
+/** Where a hit cannot read the board with its entry, processes trust their copy this long, and changes wait for that. */
+const SHARDED_TRUST_MS = 25
+
+export class RedisSession implements StoreSession {
+  readonly #router: Router
+  readonly #lostHolders: LostHolders
+  readonly #keyPrefix: string
+  readonly #boardKey: string
+  readonly #headKey: string
+  readonly #channel: string
+  #subscriber: OwnConnection | undefined
+
+  constructor(client: Client, prefix: string, report: (error: Error) => void) {
+    // No entry's key has an empty collection name.
+    const stem = `${client.keyPrefix}${prefix}:#`
+    this.#router = new Router(client, stem, report)
+    this.#lostHolders = new LostHolders(this.#router)
+    this.#keyPrefix = client.keyPrefix
+    this.#boardKey = `${stem}board`
+    this.#headKey = `${stem}head`
+    // All databases share their channels.
+    this.#channel = `${stem}${client.database}`
+  }
+
+  async read(wanted: readonly EntryRef[]): Promise<ReadReply> {
+    if (this.#router.isSharded === undefined) await this.#router.prepare()
+    if (this.#router.isSharded) {
+      return {
+        found: await this.#bySlot(wanted, (_, keys) => ({ script: undefined, keys }), findValues),
+        board: undefined,
+      }
+    }
+    const keys = this.#keysOf(wanted)
+    keys.push(this.#headKey)
+    const reply = await this.#router.runOne({ script: undefined, keys })
+    return { found: findValues(reply, wanted), board: readHead((reply.value as Buffer[])[wanted.length], reply.stamp) }
+  }
+
+  acquire(wanted: readonly LeaseRequest[], nonce: string, leaseMs: number): Promise<Claim[]> {
+    return this.#bySlot(
+      wanted,
+      (group, keys) => acquireCall(group, keys, nonce, leaseMs),
+      ({ value }) => readClaims(value),
+    )
+  }
+
+  async renew(leases: readonly Lease[], leaseMs: number): Promise<void> {
+    await this.#bySlot(
+      leases,
+      (group, keys) => renewCall(group, keys, leaseMs),
+      () => [],
+    )
+  }
+
+  fill(fills: readonly Fill[]): Promise<boolean[]> {
+    return this.#bySlot(fills, fillCall, ({ value }) => readFlags(value as Buffer))
+  }
+
+  async invalidate(targets: readonly Target[], writer: string): Promise<InvalidateReply> {
+    if (this.#router.isSharded === undefined) await this.#router.prepare()
+    const call = (group: readonly Target[], keys: string[]): Call => invalidateCall(group, keys, this.#channel, writer)
+    if (this.#router.isSharded) {
+      const outcomes = await this.#bySlot(targets, call, ({ value }, group) => {
+        const { held, tickets } = readInvalidation(value)
+        return group.map((_, index) => ({ held: held[index] === true, ticket: tickets[index] }))
+      })
+      return { held: outcomes.map(({ held }) => held), tickets: outcomes.map(({ ticket }) => ticket) }
+    }
+    const { value } = await this.#router.runOne(
+      call(targets, [...this.#keysOf(targets), this.#boardKey, this.#headKey]),
+    )
+    const { held, tickets, receipt } = readInvalidation(value)
+    return { held: held.length > 0 ? held : targets.map(() => false), tickets, receipt: await this.#receipt(receipt) }
+  }
+
+  async inspect(key: string): Promise<EntryRecord[]> {
+    const { value, stamp, now } = await this.#router.runOne({ script: undefined, keys: [this.#keyPrefix + key] })
+    return listRecords((value as Buffer[])[0], stamp, now)
+  }
+
+  async announce(keys: readonly string[], writer: string): Promise<Receipt> {
+    const packed = packKeys(keys.map((key) => this.#keyPrefix + key))
+    return this.#receipt(await this.#onBoard(ANNOUNCE, [this.#channel, writer, packed]))
+  }
+
+  async mark(targets: readonly Target[], writer: string): Promise<InvalidateReply & { receipt: Receipt }> {
+    const described = JSON.stringify(targets.map(({ key, guard, release }) => ({ key, guard, release })))
+    const [held, receipt] = await this.#onBoard<Buffer[]>(MARK, [this.#channel, writer, described])
+    return { held: readFlags(held), receipt: await this.#receipt(receipt) }
+  }
+
+  async sync(since: BoardVersion | undefined): Promise<BoardUpdate> {
+    return readUpdate(await this.#onBoard(SYNC, [`${since?.epoch ?? 0}`, `${since?.counter ?? 0}`]), this.#trustMs)
+  }
+
+  async vouch(names: readonly string[], epoch: number, at: number): Promise<void> {
+    await this.#onBoard(VOUCH, [`${epoch}`, `${at}`, JSON.stringify(names)])
+  }
+
+  async hold(holder: string): Promise<Holding> {
+    return readHolding(await this.#onBoard(HOLD, [holder]), this.#trustMs)
+  }
+
+  async leave(holder: string): Promise<void> {
+    await this.#onBoard(LEAVE, [holder])
+  }
+
+  async listen(self: string, { onNotice, onAcknowledgement, onLost }: Listener): Promise<void> {
+    this.#closeSubscriber()
+    const connection = this.#router.connectionFor(this.#boardKey)
+    // A Cluster client that is still connecting knows no node yet; a call makes it.
+    if (!connection) return this.sync(undefined).then(() => this.listen(self, { onNotice, onAcknowledgement, onLost }))
+    const subscriber = connection.duplicate(() => {
+      if (this.#subscriber === subscriber) onLost?.()
+    })
+    this.#subscriber = subscriber
+    const inbox = `${this.#channel}:${self}`
+    await subscriber.subscribe(onNotice ? [this.#channel, inbox] : [inbox], (channel, message) => {
+      try {
+        if (channel !== inbox) onNotice?.(readNotice(message, this.#keyPrefix))
+        else {
+          const [holder, epoch, sequence] = message.toString().split(' ')
+          onAcknowledgement({ holder, epoch: Number(epoch), sequence: Number(sequence) })
+        }
+      } catch {
+        // Not a notice of ours. Had it been one, the gap in the sequence would show.
+      }
+    })
+  }
+
+  acknowledge(writer: string, { holder, epoch, sequence }: Acknowledgement): void {
+    const command = ['publish', `${this.#channel}:${writer}`, `${holder} ${epoch} ${sequence}`]
+    this.#router.connectionFor(this.#boardKey)?.send([command])[0].catch(ignore)
+  }
+
+  close(): void {
+    this.#closeSubscriber()
+    this.#router.close()
+  }
+
+  #closeSubscriber(): void {
+    const subscriber = this.#subscriber
+    this.#subscriber = undefined
+    subscriber?.close()
+  }
+
+  get #trustMs(): number {
+    return this.#router.isSharded ? SHARDED_TRUST_MS : 0
+  }
+
+  #receipt(bytes: Buffer): Receipt | Promise<Receipt> {
+    return this.#lostHolders.review(readReceipt(bytes, this.#trustMs))
+  }
+
+  #keysOf(items: readonly { key: string }[]): string[] {
+    return items.map(({ key }) => this.#keyPrefix + key)
+  }
+
+  async #onBoard<R = Buffer>(script: Script, args: Command): Promise<R> {
+    if (this.#router.isSharded === undefined) await this.#router.prepare()
+    const keys = this.#router.isSharded ? [this.#boardKey] : [this.#boardKey, this.#headKey]
+    return (await this.#router.runOne({ script, keys, args: () => args })).value as R
+  }
+
+  /** One call for all items, or one for each slot; results in the items' order. */
+  async #bySlot<T extends { key: string }, R>(
+    items: readonly T[],
+    toCall: (group: readonly T[], keys: string[]) => Call,
+    read: (reply: Reply, group: readonly T[]) => R[],
+  ): Promise<R[]> {
+    if (this.#router.isSharded === undefined) await this.#router.prepare()
+    const keys = this.#keysOf(items)
+    if (!this.#router.isSharded) return read(await this.#router.runOne(toCall(items, keys)), items)
+    const slots = [...groupBy(keys.keys(), (position) => slotOf(keys[position])).values()]
+    const groups = slots.map((positions) => positions.map((position) => items[position]))
+    const calls = slots.map((positions, index) =>
+      toCall(
+        groups[index],
+        positions.map((position) => keys[position]),
+      ),
+    )
+    const results = new Array<R>(items.length)
+    for (const [index, reply] of (await this.#router.runAll(calls)).entries()) {
+      for (const [at, result] of read(reply, groups[index]).entries()) results[slots[index][at]] = result
+    }
+    return results
+  }
+}
+
+function findValues({ value, stamp, now }: Reply, wanted: readonly EntryRef[]): (Stored | undefined)[] {
+  return wanted.map(({ shape }, index) => findValue((value as (Buffer | null)[])[index], shape, stamp, now))
+}
