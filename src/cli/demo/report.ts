@@ -1,0 +1,45 @@
+import { paint } from '../terminal.ts'
+import type { Tally, WORKLOAD } from './shop.ts'
+
+export interface DemoResult {
+  readonly cache: string
+  readonly database: string
+  readonly workload: typeof WORKLOAD & { readonly secondsEach: number }
+  readonly textbook: Tally
+  readonly unstale: Tally
+}
+
+export const count = (n: number): string => Math.round(n).toLocaleString('en-US')
+
+const perRead = (n: number, { reads }: Tally) => (reads === 0 ? 0 : n / reads)
+const label = (text: string) => text.padEnd(22)
+const cell = (text: string) => text.padStart(22)
+
+export function formatReport({ cache, database, workload, textbook, unstale }: DemoResult): string {
+  const row = (title: string, show: (tally: Tally) => string) => label(title) + show(textbook) + show(unstale)
+  const stale = (tally: Tally) => {
+    const share = (perRead(tally.staleReads, tally) * 100).toFixed(1)
+    return tally.staleReads === 0
+      ? paint('green', cell('0'))
+      : paint('red', cell(`${count(tally.staleReads)} (${share}%)`))
+  }
+  const { shoppers, instances, products, writeShare, maxLoadDelayMs, secondsEach } = workload
+  return `
+A shop with ${products} products: ${shoppers} shoppers on ${instances} instances, ${secondsEach} s for each cache.
+${writeShare * 100}% of requests change a price, and a load takes up to ${maxLoadDelayMs} ms after its query.
+
+Cache:    ${cache}
+Database: ${database}
+
+${paint('bold', label('') + cell('Textbook cache-aside') + cell('unstale'))}
+${row('Stale reads', stale)}
+${row('Reads', (tally) => cell(count(tally.reads)))}
+${row('Writes', (tally) => cell(count(tally.writes)))}
+${row('Database loads', (tally) => cell(count(tally.databaseLoads)))}
+${row('  per 1,000 reads', (tally) => cell(count(perRead(tally.databaseLoads, tally) * 1000)))}
+${row('Requests a second', (tally) => cell(count(tally.requestsPerSecond)))}
+
+A read is stale if it returns a version older than one whose write had finished
+before the read began. This shop is far more contended than most real ones.
+`
+}

@@ -1,0 +1,107 @@
+import { randomBytes } from 'node:crypto'
+import { memoryStore, type Store } from '../../index.ts'
+import { connectPostgres, connectRedis, type RedisConnection } from '../connect.ts'
+import { PATIENCE_MS, within } from '../deadline.ts'
+import { describeError } from '../terminal.ts'
+import { addressOf } from '../urls.ts'
+import { type Database, postgresDatabase, simulatedDatabase } from './database.ts'
+import type { Strings } from './instances.ts'
+import { WORKLOAD } from './shop.ts'
+
+const POSTGRES_CONNECTIONS = 8
+
+export interface StagedCache {
+  readonly title: string
+  /** What each instance is connected to. */
+  readonly links: readonly { readonly strings: Strings; store(): Store }[]
+}
+
+export interface StagedDatabase {
+  readonly title: string
+  readonly database: Database
+}
+
+function redisStrings(redis: RedisConnection): Strings {
+  return {
+    get: (key) => redis.send('GET', key) as Promise<string | null>,
+    set: (key, text, seconds) => redis.send('SET', key, text, 'EX', `${seconds}`),
+    delete: (key) => redis.send('DEL', key),
+  }
+}
+
+async function removeKeys(url: URL, prefix: string): Promise<void> {
+  // A new connection, since a broken one may be why the demo is ending.
+  const redis = await connectRedis(url)
+  try {
+    let cursor = '0'
+    do {
+      const page = await within(PATIENCE_MS, redis.send('SCAN', cursor, 'MATCH', `*${prefix}*`, 'COUNT', '1000'))
+      const [next, keys] = page as [string, string[]]
+      if (keys.length > 0) await within(PATIENCE_MS, redis.send('UNLINK', ...keys))
+      cursor = next
+    } while (cursor !== '0')
+  } finally {
+    redis.close()
+  }
+}
+
+/** The servers that the demo runs on, and the removal of all that it puts there. */
+export class Stage {
+  /** Both the key prefix and the table. */
+  readonly name = `unstale_demo_${randomBytes(6).toString('hex')}`
+  readonly #undo: { what: string; run(): unknown }[] = []
+
+  async openCache(url: URL | undefined): Promise<StagedCache> {
+    if (!url) {
+      const store = memoryStore()
+      const texts = new Map<string, string>()
+      const strings: Strings = {
+        get: async (key) => texts.get(key),
+        set: async (key, text) => texts.set(key, text),
+        delete: async (key) => texts.delete(key),
+      }
+      return { title: 'embedded', links: new Array(WORKLOAD.instances).fill({ strings, store: () => store }) }
+    }
+    const connections: RedisConnection[] = []
+    while (connections.length < WORKLOAD.instances) {
+      const redis = await connectRedis(url)
+      if (connections.push(redis) === 1) {
+        this.defer(`remove the Redis keys of ${this.name}`, () => removeKeys(url, this.name))
+      }
+      this.defer('close a Redis connection', redis.close)
+    }
+    return {
+      title: `Redis at ${addressOf(url)}, through ${connections[0].driver}`,
+      links: connections.map((redis) => ({ strings: redisStrings(redis), store: redis.store })),
+    }
+  }
+
+  async openDatabase(url: URL | undefined): Promise<StagedDatabase> {
+    if (!url) return { title: 'simulated', database: simulatedDatabase(WORKLOAD.products) }
+    const pool = await connectPostgres(url, POSTGRES_CONNECTIONS)
+    this.defer('close the PostgreSQL connections', () => within(PATIENCE_MS, pool.end()))
+    const database = await postgresDatabase(pool, this.name, WORKLOAD.products).catch((error) => {
+      throw new Error(`Cannot create the demo's table: ${describeError(error)}. Use a role that may create tables.`)
+    })
+    this.defer(`drop the table ${this.name}`, () => pool.query(`drop table ${this.name}`))
+    return { title: `PostgreSQL at ${addressOf(url)}`, database }
+  }
+
+  /** Adds a step to `close`. `what` completes "Could not ...". */
+  defer(what: string, run: () => unknown): void {
+    this.#undo.unshift({ what, run })
+  }
+
+  /** Runs every deferred step, last first, and returns a sentence for each that failed. */
+  async close(): Promise<string[]> {
+    const problems: string[] = []
+    for (const { what, run } of this.#undo.splice(0)) {
+      try {
+        await run()
+      } catch (error) {
+        problems.push(`Could not ${what}: ${describeError(error)}`)
+      }
+    }
+    return problems
+  }
+}

@@ -1,0 +1,28 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module'
+import { Command } from 'commander'
+import { addDemoCommand } from './demo/command.ts'
+import { describeError, printProblem } from './terminal.ts'
+
+const { version, description } = createRequire(import.meta.url)('../../package.json')
+
+const program = new Command('unstale')
+  .description(description)
+  .version(version)
+  .configureOutput({ outputError: (text) => printProblem(text.replace(/^error: /, '')) })
+
+addDemoCommand(program)
+
+// A reader that has gone, as with `| head`, must not stop a command before it has cleaned up.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on('error', (error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EPIPE') process.exitCode = 1
+  })
+}
+
+try {
+  await program.parseAsync()
+} catch (error) {
+  printProblem(describeError(error))
+  process.exitCode = 1
+}

@@ -1,0 +1,138 @@
+import assert from 'node:assert/strict'
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { dirname, join } from 'node:path'
+import { after, test } from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { simulatedDatabase } from '../../src/cli/demo/database.ts'
+import { runShop, WORKLOAD } from '../../src/cli/demo/shop.ts'
+import { freePort } from '../support/ports.ts'
+import { startPostgres } from '../support/postgres.ts'
+import { startRedis } from '../support/redis.ts'
+
+const ROOT = join(import.meta.dirname, '../..')
+const [redis, postgres] = await Promise.all([startRedis(), startPostgres()])
+after(() => Promise.all([redis.stop(), postgres.stop()]))
+await redis.command('SET', 'bystander', 'kept')
+const SERVERS = ['--redis', redis.url, '--postgres', postgres.url]
+
+function demo(args, root = ROOT) {
+  const child = spawn(process.execPath, ['--import', 'tsx', join(root, 'src/cli/main.ts'), 'demo', ...args])
+  const output = { stdout: '', stderr: '' }
+  for (const name of ['stdout', 'stderr']) child[name].on('data', (chunk) => (output[name] += chunk))
+  return { child, done: once(child, 'close').then(([code]) => ({ code, ...output })) }
+}
+
+/** A copy of the package that can see only its own dependencies and the given peers. */
+function installedWith(t, peers) {
+  const root = mkdtempSync(join(tmpdir(), 'unstale-peers-'))
+  t.after(() => rmSync(root, { recursive: true }))
+  for (const path of ['src', 'package.json']) cpSync(join(ROOT, path), join(root, path), { recursive: true })
+  const { dependencies } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
+  for (const name of [...Object.keys(dependencies), ...peers]) {
+    const link = join(root, 'node_modules', name)
+    mkdirSync(dirname(link), { recursive: true })
+    symlinkSync(join(ROOT, 'node_modules', name), link)
+  }
+  return root
+}
+
+async function assertNothingLeft() {
+  assert.deepEqual(await redis.command('KEYS', '*'), ['bystander'])
+  assert.deepEqual(await postgres.query("select tablename from pg_tables where schemaname = 'public'"), [])
+}
+
+function assertRefused({ code, stdout, stderr }, expected) {
+  assert.equal(code, 1)
+  assert.equal(stdout, '')
+  assert.match(stderr, /^unstale: [^\n]+\n$/)
+  assert.match(stderr, expected)
+  assert.doesNotMatch(stderr, /hunter2/)
+}
+
+async function untilCaching() {
+  while ((await redis.command('DBSIZE')) < 10) await sleep(20)
+}
+
+test('with no flags and no peers it prints a plain table in which only the textbook is stale', async (t) => {
+  const { code, stdout, stderr } = await demo(['--seconds', '1'], installedWith(t, [])).done
+  assert.equal(code, 0, stderr)
+  assert.match(stdout, /^Stale reads +[1-9][\d,]* \([\d.]+%\) +0$/m)
+  assert.match(stderr, /^Running textbook cache-aside\.\.\.\nRunning unstale\.\.\.\n/)
+  assert.equal((stdout + stderr).includes('\x1b'), false)
+})
+
+test('on real servers only the textbook is stale, both cache, and nothing is left behind', async () => {
+  const { code, stdout, stderr } = await demo([...SERVERS, '--seconds', '1.5', '--json']).done
+  assert.equal(code, 0, stderr)
+  const { textbook, unstale } = JSON.parse(stdout)
+  assert.ok(textbook.staleReads > 0)
+  assert.equal(unstale.staleReads, 0)
+  for (const { reads, writes, databaseLoads } of [textbook, unstale]) assert.ok(writes > 0 && databaseLoads < reads)
+  await assertNothingLeft()
+})
+
+test('a read that merely overlaps a write is not counted as stale', async () => {
+  const tally = await runShop({
+    database: simulatedDatabase(WORKLOAD.products),
+    openInstance: (database) => ({ ...database, async close() {} }),
+    durationMs: 300,
+    signal: new AbortController().signal,
+    onProgress() {},
+  })
+  assert.equal(tally.staleReads, 0)
+  assert.ok(tally.reads > 0)
+  assert.equal(tally.databaseLoads, tally.reads)
+})
+
+test('Ctrl-C removes the keys and the table', { timeout: 60_000 }, async () => {
+  const { child, done } = demo([...SERVERS, '--seconds', '600'])
+  await untilCaching()
+  child.kill('SIGINT')
+  const { code, stdout } = await done
+  assert.deepEqual({ code, stdout }, { code: 130, stdout: '' })
+  await assertNothingLeft()
+})
+
+test('losing Redis midway fails the run and still cleans up', { timeout: 60_000 }, async () => {
+  const { done } = demo([...SERVERS, '--seconds', '600'])
+  await untilCaching()
+  await redis.command('CLIENT', 'KILL', 'TYPE', 'normal')
+  const { code, stderr } = await done
+  assert.equal(code, 1)
+  assert.match(stderr, /^unstale: The run with textbook cache-aside failed/m)
+  await assertNothingLeft()
+})
+
+for (const driver of ['redis', 'iovalkey']) {
+  test(`--redis works when ${driver} is the only client`, async (t) => {
+    const args = ['--redis', `${redis.host}:${redis.port}`, '--seconds', '0.2', '--json']
+    const { code, stdout, stderr } = await demo(args, installedWith(t, [driver])).done
+    assert.equal(code, 0, stderr)
+    assert.equal(JSON.parse(stdout).cache, `Redis at ${redis.host}:${redis.port}, through ${driver}`)
+    await assertNothingLeft()
+  })
+}
+
+test('a missing peer is named with the command that installs it', async (t) => {
+  const root = installedWith(t, [])
+  assertRefused(await demo(['--redis', redis.url], root).done, /npm install ioredis/)
+  assertRefused(await demo(['--postgres', postgres.url], root).done, /npm install pg/)
+})
+
+test('bad input gets one line without the password', async () => {
+  const closed = `127.0.0.1:${await freePort()}`
+  const refusals = [
+    [[`--reddis=redis://:hunter2@${closed}`], /unknown option '--reddis/],
+    [['--redis', ''], /--redis needs a URL/],
+    [['--redis', `postgres://me:hunter2@${closed}`], /--redis needs a URL/],
+    [['--postgres', `postgres://me:hunter2#@${closed}`], /--postgres needs a URL/],
+    [['--seconds', 'soon'], /--seconds needs a number/],
+    [['--redis', `redis://:hunter2@${closed}`], /Cannot use Redis at 127.*ECONNREFUSED/],
+    [['--redis', `redis://me:hunter2@${redis.host}:${redis.port}`], /WRONGPASS/],
+    [['--redis', redis.url, '--postgres', `postgres://me:hunter2@${closed}`], /Cannot use PostgreSQL.*ECONNREFUSED/],
+  ]
+  await Promise.all(refusals.map(async ([args, expected]) => assertRefused(await demo(args).done, expected)))
+})
