@@ -1,0 +1,183 @@
+import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { MAX_BATCH, MAX_GUARDS } from '../core/store.ts'
+import { type Cases, eventually, type Fixture, LONG_MS, named } from './fixture.ts'
+
+const [A, B] = [named('a'), named('b')]
+
+const enter = async (store: Fixture, guard: string, versioned: boolean): Promise<string> =>
+  (await store.invalidate({ guard, enter: { shape: 1, versioned } })).ticket
+
+const offer = (store: Fixture, release: string, ticket: string, text: string, version?: string): Promise<unknown> =>
+  store.invalidate({ release, version, offer: { ticket, data: Buffer.from(text), ttlMs: LONG_MS } })
+
+export const ENTRY_CASES: Cases = {
+  async 'one lease at a time, and only it can fill, once'(store) {
+    const token = await store.lease()
+    assert.equal(await store.read(), undefined)
+    const second = await store.acquire()
+    assert.ok(second.kind === 'busy' && second.token === token)
+    assert.equal(await store.fill(token, 'first'), true)
+    assert.equal(await store.fill(token, 'again'), false)
+    const third = await store.acquire()
+    assert.ok(third.kind === 'value' && third.stored.token === token && `${third.stored.data}` === 'first')
+  },
+
+  async 'an invalidation removes values and revokes leases, of every shape'(store) {
+    await store.fill(await store.lease(), 'one')
+    await store.fill(await store.lease({ shape: 0xffffffff }), 'other', { shape: 0xffffffff })
+    const token = await store.lease({ shape: 3 })
+    assert.deepEqual([await store.read(), await store.read(0xffffffff)], ['one', 'other'])
+    await store.invalidate()
+    assert.equal(await store.fill(token, 'late', { shape: 3 }), false)
+    assert.deepEqual(await store.session.inspect(store.key), [])
+  },
+
+  async 'a repeated acquire finds its own lease, but cannot bring back a revoked one'(store) {
+    const token = await store.lease({}, LONG_MS, A)
+    assert.equal(await store.lease({}, LONG_MS, A), token)
+    await store.invalidate()
+    assert.notEqual(await store.lease({}, LONG_MS, A), token)
+    assert.equal(await store.fill(token, 'old'), false)
+  },
+
+  async 'a lease lapses unless it is renewed'(store) {
+    const brief = await store.lease({}, 20)
+    await sleep(40)
+    await store.session.renew([{ ...store.request(), token: brief }], LONG_MS)
+    assert.equal(await store.fill(brief, 'late'), false)
+    const token = await store.lease()
+    await store.session.renew([{ ...store.request(), token }], 20)
+    await eventually(async () => (await store.acquire()).kind === 'leased')
+  },
+
+  async 'a value expires by the time of its lease, not of its fill'(store) {
+    const slow = await store.lease()
+    await sleep(60)
+    assert.equal(await store.fill(slow, 'expired', { ttlMs: 50.5 }), true)
+    assert.equal(await store.read(), undefined)
+    const token = await store.lease()
+    await sleep(60)
+    await store.fill(token, 'kept', { ttlMs: 1e11 })
+    const { ttlMs = 0 } = (await store.session.read([store.request()])).found[0] ?? {}
+    assert.ok(ttlMs < 1e11 - 50 && ttlMs > 1e11 - LONG_MS)
+  },
+
+  async 'a rejected value stays until it is replaced'(store) {
+    const first = await store.lease()
+    await store.fill(first, 'old')
+    await store.fill(await store.lease({ rejected: first }), undefined)
+    const token = await store.lease({ rejected: first })
+    assert.equal(await store.read(), 'old')
+    await store.fill(token, 'new')
+    assert.equal((await store.acquire({ rejected: first })).kind, 'value')
+    await store.fill(await store.lease({ rejected: token }), undefined, { handoff: true })
+    assert.equal(await store.read(), undefined)
+  },
+
+  async 'a handoff is kept only if someone waited, and only for them'(store) {
+    await store.fill(await store.lease(), 'unwanted', { handoff: true })
+    assert.deepEqual(await store.session.inspect(store.key), [])
+    const token = await store.lease()
+    await store.acquire()
+    await store.fill(token, 'wanted', { handoff: true })
+    const [claim, read] = await Promise.all([store.acquire({ awaited: token }), store.read()])
+    assert.deepEqual([claim.kind, read], ['handoff', undefined])
+    await store.lease()
+  },
+
+  async 'a guard forbids leases until its own owner removes it'(store) {
+    const token = await store.lease()
+    assert.equal((await store.invalidate({ guard: A })).held, false)
+    assert.equal((await store.invalidate({ guard: A })).held, true)
+    assert.equal(await store.fill(token, 'old'), false)
+    await store.invalidate({ guard: B })
+    await store.invalidate()
+    assert.equal((await store.invalidate({ release: B })).held, true)
+    assert.equal((await store.invalidate({ release: B })).held, false)
+    assert.equal((await store.acquire()).kind, 'guarded')
+    await store.invalidate({ release: A })
+    await store.lease()
+  },
+
+  async 'guards past the limit merge into one that no owner can remove'({ session, key }) {
+    const tokens = Array.from({ length: MAX_GUARDS + 50 }, (_, n) => named(`g${n}`))
+    await session.invalidate(
+      tokens.map((guard) => ({ key, guard })),
+      A,
+    )
+    assert.equal((await session.inspect(key)).length, MAX_GUARDS + 1)
+    const { held } = await session.invalidate(
+      tokens.map((release) => ({ key, release })),
+      A,
+    )
+    assert.ok(held.every(Boolean))
+    assert.deepEqual(
+      (await session.inspect(key)).map(({ kind }) => kind),
+      ['guard'],
+    )
+  },
+
+  async 'a full batch of any keys and bytes is answered in order'(store) {
+    const { session } = store
+    const wanted = Array.from({ length: MAX_BATCH }, (_, n) =>
+      store.request({ key: `${store.key}{${n % 7 || ''}}${n}🙂` }),
+    )
+    const data = wanted.map((_, n) => Buffer.alloc(n === 1 ? 1_000_000 : n % 300, n))
+    const claims = await session.acquire(wanted, A, LONG_MS)
+    const tokens = claims.map((claim) => (claim.kind === 'leased' ? claim.token : ''))
+    await session.invalidate(
+      wanted.filter((_, n) => n % 3 === 0),
+      A,
+    )
+    const fills = wanted.map((ref, n) => ({ ...ref, token: tokens[n], data: data[n], ttlMs: LONG_MS, handoff: false }))
+    assert.deepEqual(
+      await session.fill(fills),
+      wanted.map((_, n) => n % 3 !== 0),
+    )
+    const { found } = await session.read(wanted)
+    assert.ok(found.every((stored, n) => (n % 3 === 0 ? stored === undefined : stored?.data.equals(data[n]))))
+  },
+
+  async 'a tombstone refuses older fills, and survives invalidations'(store) {
+    await store.invalidate({ version: '18446744073709551617' })
+    await store.invalidate({ version: '00000000000000000001' })
+    await store.invalidate()
+    for (const version of ['18446744073709551616', undefined]) {
+      assert.equal(await store.fill(await store.lease(), 'old', { version }), false)
+    }
+    assert.equal(await store.fill(await store.lease(), 'new', { version: '18446744073709551617' }), true)
+    assert.equal(await store.read(), 'new')
+  },
+
+  async 'an offer is stored only if nothing else has touched the entry'(store) {
+    const ticket = await enter(store, A, false)
+    await offer(store, A, ticket, 'mine')
+    assert.equal(await store.read(), 'mine')
+    await enter(store, A, false)
+    await offer(store, A, ticket, 'repeated late')
+    assert.equal(await store.read(), undefined)
+    for (const disturb of [() => store.invalidate(), () => enter(store, B, false), () => enter(store, B, true)]) {
+      const disturbed = await enter(store, A, false)
+      await disturb()
+      await store.invalidate({ release: B })
+      await offer(store, A, disturbed, 'overlapped')
+      assert.equal(await store.read(), undefined)
+    }
+  },
+
+  async 'among versioned offers the newest wins, once the last has left'(store) {
+    for (const [first, second, winner] of [
+      ['1', '2', '2'],
+      ['4', '3', '4'],
+      ['5', '5', undefined],
+      ['1', '2', undefined],
+    ]) {
+      const tickets = [await enter(store, A, true), await enter(store, B, true)]
+      await offer(store, A, tickets[0], `${first}`, first)
+      assert.equal(await store.read(), undefined)
+      await offer(store, B, tickets[1], `${second}`, second)
+      assert.equal(await store.read(), winner)
+    }
+  },
+}

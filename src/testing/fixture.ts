@@ -1,0 +1,78 @@
+import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Claim, Fill, LeaseRequest, Store, StoreSession, Target } from '../core/store.ts'
+
+export type Cases = Record<string, (fixture: Fixture) => Promise<void>>
+
+export const LONG_MS = 60_000
+
+/** A name of the length that the contract gives nonces, guards, writers and holders. */
+export const named = (name: string): string => name.padEnd(12, '_')
+
+export async function eventually(condition: () => unknown): Promise<void> {
+  for (let attempt = 0; !(await condition()); attempt++) {
+    assert.ok(attempt < 1_000, `Never came true: ${condition}`)
+    await sleep(10)
+  }
+}
+
+/** Short ways to make the contract's calls on one key. */
+export class Fixture {
+  readonly session: StoreSession
+  readonly key: string
+  readonly #store: Store
+  readonly #prefix: string
+  readonly #sessions: StoreSession[] = []
+  #nonces = 0
+
+  constructor(store: Store, prefix: string) {
+    this.#store = store
+    this.#prefix = prefix
+    this.session = this.open()
+    this.key = `${prefix}:rows#é`
+  }
+
+  open(): StoreSession {
+    const session = this.#store.open(this.#prefix, assert.ifError)
+    this.#sessions.push(session)
+    return session
+  }
+
+  close(): void {
+    for (const session of this.#sessions) session.close()
+  }
+
+  request(more: Partial<LeaseRequest> = {}): LeaseRequest {
+    return { key: this.key, shape: 1, rejected: undefined, awaited: undefined, ...more }
+  }
+
+  async acquire(
+    more: Partial<LeaseRequest> = {},
+    leaseMs = LONG_MS,
+    nonce = named(`n${this.#nonces++}`),
+  ): Promise<Claim> {
+    return (await this.session.acquire([this.request(more)], nonce, leaseMs))[0]
+  }
+
+  async lease(...args: Parameters<Fixture['acquire']>): Promise<string> {
+    const claim = await this.acquire(...args)
+    assert.ok(claim.kind === 'leased', `Expected a lease, got ${claim.kind}`)
+    return claim.token
+  }
+
+  async fill(token: string, text: string | undefined, more: Partial<Fill> = {}): Promise<boolean> {
+    const data = text === undefined ? undefined : Buffer.from(text)
+    return (
+      await this.session.fill([{ key: this.key, shape: 1, token, data, ttlMs: LONG_MS, handoff: false, ...more }])
+    )[0]
+  }
+
+  async read(shape = 1): Promise<string | undefined> {
+    return (await this.session.read([{ key: this.key, shape }])).found[0]?.data.toString()
+  }
+
+  async invalidate(more: Partial<Target> = {}): Promise<{ held: boolean; ticket: string }> {
+    const { held, tickets } = await this.session.invalidate([{ key: this.key, ...more }], named('writer'))
+    return { held: held[0], ticket: tickets?.[0] ?? '' }
+  }
+}

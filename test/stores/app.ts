@@ -1,0 +1,50 @@
+import assert from 'node:assert/strict'
+import { createCache } from '../../src/index.ts'
+import { redisStore } from '../../src/stores/redis/index.ts'
+import { connect } from '../support/clients.ts'
+import { until } from '../support/wait.ts'
+
+/** An application process, as far as Redis can tell: its own client and cache, with the collection `rows`. */
+export async function startApp(
+  t,
+  clientName,
+  address,
+  db,
+  { client: clientOptions, rows: rowOptions, ...options } = {},
+) {
+  const { client, close } = await connect(clientName, address, clientOptions)
+  const errors = []
+  // The deadline is generous so that a busy machine does not look like an outage.
+  const cache = createCache({
+    store: redisStore(client),
+    storeTimeout: '5s',
+    onError: (e) => errors.push(e),
+    ...options,
+  })
+  const rows = cache.define('rows', { load: db.load, ttl: '1h', tags: (id) => [`row:${id}`], ...rowOptions })
+  t.after(async () => {
+    const closing = cache.close().catch(() => {})
+    await close()
+    await Promise.race([closing, new Promise((resolve) => setTimeout(resolve, 100))])
+  })
+  /** Reads until a read is a hit (a near one, if the collection has that), checking every answer on the way. */
+  const cached = async (id, expected) => {
+    const counter = rowOptions?.near ? 'nearHits' : 'hits'
+    const seen = []
+    await until(async () => {
+      const before = cache.stats().rows[counter]
+      seen.push(await rows.get(id))
+      return cache.stats().rows[counter] > before
+    }).catch((cause) => assert.fail(new Error(`${clientName} never hit: ${errors.at(-1)?.message}`, { cause })))
+    assert.deepEqual([...new Set(seen)], [expected], clientName)
+  }
+  return { client, cache, rows, errors, cached }
+}
+
+export const WAYS_TO_CHANGE = {
+  invalidate: ({ rows }, id, commit) => commit() ?? rows.invalidate(id),
+  write: ({ rows }, id, commit) => rows.write(id, commit),
+  tag: ({ cache }, id, commit) => commit() ?? cache.invalidateTags([`row:${id}`]),
+  guardTags: ({ cache }, id, commit) => cache.write((write) => write.guardTags([`row:${id}`]).then(commit)),
+  clear: ({ rows }, _id, commit) => commit() ?? rows.clear(),
+}

@@ -1,0 +1,72 @@
+import assert from 'node:assert/strict'
+import { after, before, describe, test } from 'node:test'
+import { memoryStore } from '../../src/index.ts'
+import { MemoryStore } from '../../src/stores/memory/store.ts'
+import { redisStore } from '../../src/stores/redis/index.ts'
+import { storeContract } from '../../src/testing/index.ts'
+import { CLIENTS, connect } from '../support/clients.ts'
+import { startCluster, startCrossSlotEndpoint, startSentinel, startSingle } from '../support/topologies.ts'
+import { table } from '../support/world.ts'
+import { startApp, WAYS_TO_CHANGE } from './app.ts'
+
+for (const [name, makeStore] of [
+  ['memory', memoryStore],
+  ['memory, sharded', () => new MemoryStore({ maxBytes: 2 ** 27, now: () => performance.now(), trustMs: 25 })],
+]) {
+  describe(name, () => {
+    for (const { name, run } of storeContract(makeStore)) test(name, run)
+  })
+}
+
+test('the contract fails a store that fills without a lease', async () => {
+  const open = (prefix) => ({ ...memoryStore().open(prefix), fill: async (fills) => fills.map(() => true) })
+  await assert.rejects(storeContract(() => ({ embedded: true, open }))[0].run(), assert.AssertionError)
+})
+
+describe('Redis', { concurrency: 4 }, () => {
+  for (const [name, start] of Object.entries({
+    'one server': startSingle,
+    Sentinel: startSentinel,
+    Cluster: startCluster,
+    'one address that answers CROSSSLOT': startCrossSlotEndpoint,
+  })) {
+    describe(name, { concurrency: 1 }, () => {
+      let topology
+      before(async () => {
+        topology = await start()
+      })
+      after(() => topology.stop())
+
+      for (const [index, clientName] of CLIENTS.entries()) {
+        describe(clientName, () => {
+          let connection
+          before(async () => {
+            connection = await connect(clientName, topology.address, { keyPrefix: 'é:' })
+          })
+          after(() => connection.close())
+          for (const { name, run } of storeContract(() => redisStore(connection.client))) test(name, run)
+
+          test('every kind of change by another client reaches store hits and near copies', async (t) => {
+            const db = table({ 1: 'first' })
+            const options = { prefix: clientName, client: { keyPrefix: 'app:' } }
+            const writer = await startApp(t, CLIENTS[(index + 1) % CLIENTS.length], topology.address, db, options)
+            const readers = await Promise.all(
+              [false, true].map((near) =>
+                startApp(t, clientName, topology.address, db, { ...options, rows: { near } }),
+              ),
+            )
+            for (const reader of readers) await reader.cached(1, 'first')
+            for (const [way, change] of Object.entries(WAYS_TO_CHANGE)) {
+              await change(writer, 1, () => db.set(1, way))
+              await Promise.all(readers.map((reader) => reader.cached(1, way)))
+            }
+            assert.deepEqual(
+              [writer, ...readers].flatMap(({ errors }) => errors),
+              [],
+            )
+          })
+        })
+      }
+    })
+  }
+})
