@@ -16,6 +16,9 @@ export type ErrorCode =
   | 'GUARD_LOST'
   | 'WRITE_ENDED'
   | 'FEED_BEHIND'
+  | 'FEED_SETUP'
+  | 'FEED_FAILED'
+  | 'BAD_EVENT'
   | 'CLOSED'
 
 /** Every error of the library's own. It never holds a cached value or a password. */
