@@ -1,0 +1,75 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Case, Settings } from '../harness/case.ts'
+import { median, range, timeMs } from '../harness/numbers.ts'
+import { startProcess } from '../harness/process.ts'
+import { openCache } from '../libraries/unstale.ts'
+
+const IDS = range(200)
+const PREFIX = 'near'
+const MAX_TRIES = 200
+
+/** A process with a near copy of every id. */
+export async function serve({ url, client }: { url: string; client: Settings['client'] }) {
+  const { cache } = await openCache({ url, client, prefix: PREFIX })
+  let current = 0
+  const items = cache.define('item', { load: (_id: number) => current, ttl: '1h', near: true })
+  return {
+    async hold(version: number) {
+      current = version
+      for (let tries = 0; tries < MAX_TRIES; tries++) {
+        const before = cache.stats().item.nearHits
+        if ((await items.getMany(IDS)).some((seen) => seen !== version)) throw new Error('A read was stale.')
+        if (cache.stats().item.nearHits - before === IDS.length) return
+        if (tries > 0) await sleep(20)
+      }
+      throw new Error('The near cache does not keep its copies.')
+    },
+  }
+}
+
+const latencyCase = (processes: number, atMost?: number): Case => ({
+  name: `near-invalidate-${processes}`,
+  title: `Median time to invalidate an id that ${processes} other processes hold`,
+  async run({ url }, { client, rounds }) {
+    const holders = await Promise.all(
+      range(processes).map(() => startProcess<typeof serve>(import.meta.url, { url, client })),
+    )
+    const { cache, redis, close } = await openCache({ url, client, prefix: PREFIX })
+    const items = cache.define('item', { load: (_id: number) => 0, ttl: '1h' })
+    const holdAll = (version: number) => Promise.all(holders.map((holder) => holder.call('hold', version)))
+
+    async function medianMs(remove: (id: number) => Promise<unknown>): Promise<number> {
+      const times: number[] = []
+      for (const id of IDS) times.push(await timeMs(() => remove(id)))
+      return median(times)
+    }
+
+    const ours: number[] = []
+    const bare: number[] = []
+    try {
+      await holdAll(0)
+      // Round 0 warms up.
+      for (let round = 0; round <= rounds; round++) {
+        await Promise.all(IDS.map((id) => redis.set(`bare:${id}`, 'value')))
+        const bareMs = await medianMs((id) => redis.del(`bare:${id}`))
+        const ourMs = await medianMs((id) => items.invalidate(id))
+        await holdAll(round + 1)
+        if (round === 0) continue
+        bare.push(bareMs)
+        ours.push(ourMs)
+      }
+    } finally {
+      await close()
+      await Promise.all(holders.map((holder) => holder.stop()))
+    }
+    return {
+      figures: [
+        { label: 'invalidate', unit: 'ms', samples: ours },
+        { label: 'bare DEL', unit: 'ms', samples: bare },
+      ],
+      comparisons: [{ label: 'invalidate / bare DEL', value: median(ours) / median(bare), unit: 'x', atMost }],
+    }
+  },
+})
+
+export default [latencyCase(2, 5), latencyCase(4), latencyCase(16), latencyCase(50)]

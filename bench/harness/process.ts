@@ -1,0 +1,41 @@
+import { fork } from 'node:child_process'
+import { on, once } from 'node:events'
+import { fileURLToPath } from 'node:url'
+
+// biome-ignore lint/suspicious/noExplicitAny: any method's parameters
+type Methods = Record<string, (...args: any[]) => unknown>
+
+export interface Remote<M extends Methods> {
+  /** One call at a time. */
+  call<K extends keyof M>(method: K, ...args: Parameters<M[K]>): Promise<Awaited<ReturnType<M[K]>>>
+  stop(): Promise<void>
+}
+
+/** Runs a module's exported `serve(options)` in a new process, and calls the methods that it returns. */
+export async function startProcess<Serve extends (options: never) => Promise<Methods>>(
+  moduleUrl: string,
+  options: Parameters<Serve>[0],
+): Promise<Remote<Awaited<ReturnType<Serve>>>> {
+  // Whatever a library prints goes to standard error, away from `--json`.
+  const child = fork(fileURLToPath(new URL('./child.ts', import.meta.url)), [moduleUrl], { stdio: [0, 2, 2, 'ipc'] })
+  const exited = once(child, 'exit')
+  const replies = on(child, 'message', { close: ['exit'] })
+
+  async function call(method: unknown, ...args: unknown[]) {
+    child.send({ method, args }, () => {}) // A dead process shows as the end of its replies.
+    const { value, done } = await replies.next()
+    if (done) throw new Error('Its process died.')
+    if ('error' in value[0]) throw new Error(value[0].error)
+    return value[0].result
+  }
+  async function stop() {
+    child.kill('SIGKILL')
+    await exited
+  }
+
+  await call('serve', options).catch(async (error) => {
+    await stop()
+    throw error
+  })
+  return { call, stop }
+}

@@ -1,0 +1,19 @@
+import { type Cache, cachified } from '@epic-web/cachified'
+import { openIoredis, openNodeRedis } from './clients.ts'
+import { type Library, type LibraryOptions, TTL_MS } from './library.ts'
+
+export async function open(options: LibraryOptions): Promise<Library> {
+  const { prefix, load } = options
+  // It brings no client, so it gets the faster one for the case.
+  const redis = await (options.pipelining ? openNodeRedis(options) : openIoredis(options))
+  const setWithTtl = 'pSetEx' in redis ? redis.pSetEx.bind(redis) : redis.psetex.bind(redis)
+  const cache: Cache = {
+    get: async (key) => JSON.parse((await redis.get(key)) ?? 'null'),
+    set: (key, entry) => setWithTtl(key, TTL_MS, JSON.stringify(entry)),
+    delete: (key) => redis.del(key),
+  }
+  return {
+    get: (id) => cachified({ cache, key: `${prefix}:${id}`, ttl: TTL_MS, getFreshValue: load.bind(null, id) }),
+    invalidate: (id) => cache.delete(`${prefix}:${id}`) as Promise<unknown>,
+  }
+}

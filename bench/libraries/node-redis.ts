@@ -1,0 +1,21 @@
+import { openNodeRedis } from './clients.ts'
+import { type Library, type LibraryOptions, NEAR_ENTRIES, TTL_MS } from './library.ts'
+
+/** Textbook cache-aside, with the client-side cache as its local tier. */
+export async function open(options: LibraryOptions): Promise<Library> {
+  const { prefix, near, load } = options
+  const localTier = { RESP: 3, clientSideCache: { ttl: 0, maxEntries: NEAR_ENTRIES, evictPolicy: 'FIFO' } }
+  const redis = await openNodeRedis(options, near && localTier)
+  return {
+    async get(id) {
+      const text = await redis.get(`${prefix}:${id}`)
+      if (text !== null) return JSON.parse(text)
+      const value = await load(id)
+      await redis.pSetEx(`${prefix}:${id}`, TTL_MS, JSON.stringify(value))
+      return value
+    },
+    getMany: async (ids) =>
+      (await redis.mGet(ids.map((id) => `${prefix}:${id}`))).map((text) => text && JSON.parse(text)),
+    invalidate: (id) => redis.del(`${prefix}:${id}`),
+  }
+}
