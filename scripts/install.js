@@ -26,7 +26,9 @@ function isUpToDate() {
 
 if (!isUpToDate()) {
   console.error('Installing npm packages...')
+  // No package here needs its install script, and our own would build a second time.
+  const command = 'npm install --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error'
   // To standard error, so that a command's own output can be piped.
-  const npm = spawnSync('npm install --include=dev --no-audit --no-fund', { cwd: dir, shell: true, stdio: [0, 2, 2] })
+  const npm = spawnSync(command, { cwd: dir, shell: true, stdio: [0, 2, 2] })
   process.exit(npm.status ?? 1)
 }
