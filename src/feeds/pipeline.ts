@@ -1,0 +1,125 @@
+/**
+ * The order that makes a change feed safe. For each batch of changes:
+ *
+ * 1. Wait until its commits are visible. A commit reaches the stream before other connections see it, and a reader
+ *    that came after an earlier invalidation would hold a valid lease on the old row.
+ * 2. Invalidate.
+ * 3. Acknowledge. What is acknowledged never comes again, so a feed that died in between would lose the change.
+ * 4. Vouch for the heartbeats in the batch: all that was committed before them has been through step 2.
+ *
+ * After a fault nothing more is acknowledged or vouched for, and the source delivers the rest again.
+ */
+import { type Internals, type Moment, vouch } from '../core/internals.ts'
+import type { Subject } from '../core/open-write.ts'
+import { sleep } from '../core/waits.ts'
+
+export interface Source<Position> {
+  /** Whether a query that starts now sees all of these transactions. */
+  areVisible(transactions: ReadonlySet<number>): Promise<boolean>
+  acknowledge(position: Position): Promise<void>
+  /** Asks for no more changes for now, or for more again. */
+  setPaused(isPaused: boolean): void
+}
+
+export interface Heartbeat {
+  /** Taken before the heartbeat was committed. */
+  readonly moment: Moment
+  readonly watermarks: readonly string[]
+}
+
+class Batch<Position> {
+  readonly transactions = new Set<number>()
+  readonly subjects = new Map<string, Subject>()
+  position: Position | undefined
+  heartbeat: Heartbeat | undefined
+}
+
+/** The source is paused while this many invalidations wait for the batch before them. */
+export const MAX_WAITING = 10_000
+const ACKNOWLEDGE_EVERY_MS = 1_000
+const LONGEST_POLL_PAUSE_MS = 50
+
+export class Pipeline<Position> {
+  readonly #internals: Internals
+  readonly #source: Source<Position>
+  readonly #onFault: (error: unknown) => void
+  #next: Batch<Position> | undefined
+  #isRunning = false
+  #isStopped = false
+  #acknowledgedAt = Number.NEGATIVE_INFINITY
+
+  constructor(internals: Internals, source: Source<Position>, onFault: (error: unknown) => void) {
+    this.#internals = internals
+    this.#source = source
+    this.#onFault = onFault
+  }
+
+  changed(transaction: number, subjects: readonly Subject[]): void {
+    const batch = this.#batch()
+    batch.transactions.add(transaction)
+    for (const subject of subjects) batch.subjects.set(subject.key, subject)
+    if (batch.subjects.size + batch.transactions.size >= MAX_WAITING) this.#source.setPaused(true)
+  }
+
+  /** Every change up to `position` has been passed to `changed`. */
+  reached(position: Position, heartbeat?: Heartbeat): void {
+    const batch = this.#batch()
+    batch.position = position
+    batch.heartbeat = heartbeat ?? batch.heartbeat
+  }
+
+  stop(): void {
+    this.#isStopped = true
+  }
+
+  #batch(): Batch<Position> {
+    this.#next ??= new Batch()
+    if (!this.#isRunning) {
+      this.#isRunning = true
+      // A fault leaves it marked as running, so that nothing overtakes the batch that failed.
+      this.#internals.parts.runtime.detached(() => this.#run().catch(this.#onFault))
+    }
+    return this.#next
+  }
+
+  async #run(): Promise<void> {
+    // Lets the source hand over the rest of what it has read.
+    await undefined
+    for (let batch = this.#next; batch && !this.#isStopped; batch = this.#next) {
+      this.#next = undefined
+      this.#source.setPaused(false)
+      await this.#apply(batch)
+    }
+    this.#isRunning = false
+  }
+
+  async #apply({ transactions, subjects, position, heartbeat }: Batch<Position>): Promise<void> {
+    const { parts, writer } = this.#internals
+    if (subjects.size > 0) {
+      const isSettled = async (): Promise<boolean> => this.#isStopped || this.#source.areVisible(transactions)
+      await pollUntil(this.#internals, isSettled)
+      if (this.#isStopped) return
+      await writer.invalidateAll([...subjects.values()])
+    }
+    const now = parts.runtime.now()
+    if (position !== undefined && (heartbeat || now >= this.#acknowledgedAt + ACKNOWLEDGE_EVERY_MS)) {
+      this.#acknowledgedAt = now
+      await this.#source.acknowledge(position)
+    }
+    if (heartbeat?.watermarks.length) await vouch(this.#internals, heartbeat.watermarks, heartbeat.moment)
+  }
+}
+
+/** Asks again at once, then at growing intervals. False if `limitMs` ran out first. */
+export async function pollUntil(
+  { parts: { runtime } }: Internals,
+  isDone: () => Promise<boolean>,
+  limitMs = Number.POSITIVE_INFINITY,
+): Promise<boolean> {
+  const deadline = runtime.now() + limitMs
+  for (let pauseMs = 0; !(await isDone()); pauseMs = Math.min(pauseMs * 2 || 1, LONGEST_POLL_PAUSE_MS)) {
+    if (runtime.now() >= deadline) return false
+    await sleep(runtime, pauseMs)
+  }
+  return true
+}

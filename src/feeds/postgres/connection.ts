@@ -1,0 +1,78 @@
+import { createHash } from 'node:crypto'
+import pg from 'pg'
+import { badOption } from '../../core/checks.ts'
+
+/** How long the server waits for a silent feed before it lets another process take over. */
+export const SILENCE_MS = 5_000
+const DEADLINE_MS = 10_000
+export const APPLICATION_NAME = 'unstale_feed'
+
+export function clientSettings(connection: unknown): pg.ClientConfig {
+  if (connection instanceof URL) return clientSettings(connection.href)
+  if (typeof connection === 'string' && /^\s*(postgres(ql)?:\/\/|socket:|\/)/i.test(connection)) {
+    return { connectionString: connection.trim() }
+  }
+  const given = Object(connection)
+  const settings: pg.ClientConfig = 'totalCount' in given ? given.options : given
+  // Without either, pg would try localhost.
+  if ('query' in settings || !(settings.connectionString || settings.host)) {
+    throw badOption(
+      'connection',
+      'a postgres:// URL, a pg pool, or pg settings with host or connectionString',
+      connection,
+    )
+  }
+  // A pool hides its password from spreading.
+  return { ...settings, password: settings.password }
+}
+
+export function newClient(settings: pg.ClientConfig, onLost: (error: Error) => void, extra?: object): pg.Client {
+  const ours = { connectionTimeoutMillis: DEADLINE_MS, query_timeout: DEADLINE_MS, keepAlive: true, binary: false }
+  // The application may have changed pg's parsers for the whole process.
+  const types = { getTypeParser: (type: number) => (type === pg.types.builtins.JSON ? JSON.parse : String) }
+  return new pg.Client({ ...settings, ...ours, types, ...extra } as pg.ClientConfig).on('error', onLost)
+}
+
+/** `settings` are SQL. They override whatever the role or the URL has set. */
+export async function open(client: pg.Client, settings: readonly string[]): Promise<void> {
+  await client.connect()
+  const all = [`application_name = ${APPLICATION_NAME}`, 'statement_timeout = 0', ...settings]
+  await client.query(all.map((setting) => `SET ${setting}`).join('; '))
+}
+
+export function openControl(client: pg.Client): Promise<void> {
+  return open(client, [
+    // Heartbeats must reach the disk to be streamed, but need not wait for a standby.
+    'synchronous_commit = local',
+    "default_transaction_isolation = 'read committed'",
+    'lock_timeout = 200',
+    'jit = off',
+  ])
+}
+
+/** Says goodbye, but does not wait for a server that may be gone. */
+export function hangUp(client: pg.Client): void {
+  client.end().catch(() => {})
+  client.connection.stream.destroy()
+}
+
+export async function selectJson<T>(client: pg.Client, select: string, values: unknown[] = []): Promise<T[]> {
+  const query = { name: digest(select), text: `SELECT row_to_json(found) AS row FROM (${select}) found`, values }
+  return (await client.query(query)).rows.map(({ row }) => row)
+}
+
+export const digest = (value: unknown): string =>
+  createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 16)
+
+/** Names the slot and the publication. Slots are shared by all databases of a server. */
+export function slotName(database: string, prefix: string, name: string | undefined): string {
+  const readable = (name ?? prefix).toLowerCase().replace(/[^a-z0-9]+/g, '_')
+  return `unstale_${readable.slice(0, 30)}_${digest([database, prefix, name]).slice(0, 10)}`
+}
+
+/** Held by the active feed's session. */
+export async function tryLock(client: pg.Client, slot: string): Promise<boolean> {
+  const key = BigInt.asIntN(64, BigInt(`0x${digest(slot)}`))
+  const [{ held }] = await selectJson<{ held: boolean }>(client, 'SELECT pg_try_advisory_lock($1) AS held', [`${key}`])
+  return held
+}

@@ -1,0 +1,193 @@
+import type pg from 'pg'
+import { checkNames } from '../../core/checks.ts'
+import { type Duration, parseDuration } from '../../core/duration.ts'
+import { UnstaleError } from '../../core/errors.ts'
+import { type Internals, type Moment, moment } from '../../core/internals.ts'
+import { Alarm } from '../alarm.ts'
+import { feedFault } from '../faults.ts'
+import { pollUntil } from '../pipeline.ts'
+import type { Watches } from '../rules.ts'
+import type { FeedStatus, PostgresFeed } from './api.ts'
+import { readServer } from './catalog.ts'
+import { hangUp, newClient, openControl, tryLock } from './connection.ts'
+import { Term } from './term.ts'
+
+const STANDBY_POLL_MS = 500
+const FIRST_RETRY_MS = 100
+/** Longer than a standby's poll, so that a process that keeps failing gives way to one that works. */
+const LONGEST_RETRY_MS = 2_000
+const STEADY_AFTER_MS = 10_000
+const SYNC_TIMEOUT_MS = 30_000
+const NUDGE_EVERY_MS = 10
+const START_MS = 10_000
+
+/** Competes for the feed's lock, and runs a term whenever it has it. */
+export class Feed implements PostgresFeed {
+  readonly #internals: Internals
+  readonly #watches: Watches
+  readonly #settings: pg.ClientConfig
+  readonly #slot: string
+  readonly #alarm: Alarm
+  readonly #running: Promise<void>
+  #control: pg.Client | undefined
+  #term: Term | undefined
+  #isStandby = false
+  #isNudging = false
+  #isClosed = false
+  #lastFault: UnstaleError | undefined
+
+  constructor(internals: Internals, watches: Watches, settings: pg.ClientConfig, slot: string) {
+    this.#internals = internals
+    this.#watches = watches
+    this.#settings = settings
+    this.#slot = slot
+    this.#alarm = new Alarm(internals.parts.runtime)
+    this.#running = internals.parts.runtime.detached(() => this.#run())
+  }
+
+  /** Waits until the cache can serve. A store that is down, or a long transaction, only delays that. */
+  async started(): Promise<void> {
+    const giveUp = (): boolean => this.#lastFault !== undefined || this.#isStandby
+    await this.#awaitWatermarks(START_MS, giveUp)
+    if (!this.#lastFault?.code.startsWith('FEED_')) return
+    await this.close()
+    throw this.#lastFault
+  }
+
+  async sync(options: { readonly timeout?: Duration | undefined } = {}): Promise<void> {
+    checkNames(options, ['timeout'], 'sync')
+    const timeoutMs = parseDuration(options.timeout ?? SYNC_TIMEOUT_MS, 'timeout of sync')
+    if (await this.#awaitWatermarks(timeoutMs, () => this.#isClosed)) return
+    this.#checkOpen()
+    const remedy =
+      'Check onError and feed.status(). The active feed must declare the same rules; give each service a name of its own.'
+    throw new UnstaleError('FEED_BEHIND', `The feed did not catch up within ${timeoutMs} ms.`, remedy, this.#lastFault)
+  }
+
+  async status(): Promise<FeedStatus> {
+    this.#checkOpen()
+    const { board, runtime } = this.#internals.parts
+    const [{ slot }] = await Promise.all([
+      withControl(this.#settings, (client) => readServer(client, this.#slot)),
+      board.sync(),
+    ])
+    const vouchedAt = Math.min(...this.#watches.current().map(({ watermark }) => board.vouchedAt(watermark)))
+    return {
+      role: this.#term ? 'active' : 'standby',
+      slot: this.#slot,
+      lagBytes: slot?.isUsable ? slot.lagBytes : null,
+      retainedBytes: slot?.retainedBytes ?? null,
+      lagMs: runtime.now() - vouchedAt,
+    }
+  }
+
+  close(): Promise<void> {
+    this.#isClosed = true
+    this.#term?.end(undefined)
+    if (this.#control) hangUp(this.#control)
+    this.#alarm.ring()
+    return this.#running
+  }
+
+  #checkOpen(): void {
+    if (this.#isClosed) throw new UnstaleError('CLOSED', 'The feed is closed.', 'Call watchPostgres again.')
+  }
+
+  async #run(): Promise<void> {
+    const { link, runtime } = this.#internals.parts
+    for (let pauseMs = FIRST_RETRY_MS; !this.#isClosed; pauseMs = Math.min(pauseMs * 2, LONGEST_RETRY_MS)) {
+      const startedAt = runtime.now()
+      try {
+        await this.#compete()
+      } catch (error) {
+        this.#isClosed ||= Object(error).code === 'CLOSED'
+        if (this.#isClosed) return
+        this.#lastFault = feedFault(error, 'The PostgreSQL feed stopped', CONNECTION_REMEDY)
+        link.report(this.#lastFault)
+      }
+      if (runtime.now() - startedAt > STEADY_AFTER_MS) pauseMs = FIRST_RETRY_MS
+      await this.#alarm.pause(pauseMs, true)
+    }
+  }
+
+  async #compete(): Promise<void> {
+    const control = newClient(this.#settings, (error) => this.#term?.end(error))
+    this.#control = control
+    try {
+      // A client that is hung up on while it connects never answers.
+      await Promise.race([openControl(control), new Promise((resolve) => control.once('end', resolve))])
+      while (!this.#isClosed && !(await tryLock(control, this.#slot))) {
+        this.#isStandby = true
+        this.#internals.checkOpen()
+        await this.#alarm.pause(STANDBY_POLL_MS)
+      }
+      if (this.#isClosed) return
+      const seat = { internals: this.#internals, watches: this.#watches, settings: this.#settings, slot: this.#slot }
+      this.#term = new Term({ ...seat, control })
+      control.on('notification', () => this.#term?.beatNow())
+      await this.#term.run()
+    } finally {
+      this.#term = this.#control = undefined
+      this.#isStandby = false
+      hangUp(control)
+    }
+  }
+
+  /** Whether every rule got a watermark from after this call. */
+  async #awaitWatermarks(limitMs: number, giveUp: () => boolean): Promise<boolean> {
+    const { link, board, runtime } = this.#internals.parts
+    let since: Moment | undefined
+    let nudgedAt = Number.NEGATIVE_INFINITY
+    let isCaughtUp = false
+    const check = async (): Promise<void> => {
+      since ??= await moment(this.#internals)
+      if (runtime.now() >= nudgedAt + NUDGE_EVERY_MS) {
+        nudgedAt = runtime.now()
+        this.#nudge()
+      }
+      const update = await link.call((store) => store.sync(board))
+      const { epoch, at } = since
+      // Another board has another clock.
+      if (update.epoch !== epoch) since = undefined
+      const fresh = new Set(update.watermarks.filter(([, vouchedAt]) => vouchedAt > at).map(([name]) => name))
+      if (!since || !this.#watches.current().every(({ watermark }) => fresh.has(watermark))) return
+      await board.sync()
+      isCaughtUp = true
+    }
+    // The link reports a store that fails, and the next round tries again.
+    const isDone = async (): Promise<boolean> => {
+      if (!giveUp()) await check().catch(() => {})
+      return isCaughtUp || giveUp()
+    }
+    await pollUntil(this.#internals, isDone, limitMs)
+    return isCaughtUp
+  }
+
+  /** Asks the active feed for a heartbeat now. If that fails, its regular one comes within a second. */
+  #nudge(): void {
+    if (this.#term) this.#term.beatNow()
+    else if (this.#isStandby && !this.#isNudging) {
+      this.#isNudging = true
+      const ended = (): void => {
+        this.#isNudging = false
+      }
+      this.#control?.query(`NOTIFY ${this.#slot}`).then(ended, ended)
+    }
+  }
+}
+
+const CONNECTION_REMEDY = 'Check the connection, which must go straight to the primary and not through a pooler.'
+
+export async function withControl<T>(settings: pg.ClientConfig, task: (client: pg.Client) => Promise<T>): Promise<T> {
+  let client: pg.Client | undefined
+  try {
+    // A lost connection also fails the query that is using it.
+    client = newClient(settings, () => {})
+    await openControl(client)
+    return await task(client)
+  } catch (error) {
+    throw feedFault(error, 'A call to PostgreSQL failed', CONNECTION_REMEDY)
+  } finally {
+    if (client) hangUp(client)
+  }
+}

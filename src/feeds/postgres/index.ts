@@ -1,0 +1,69 @@
+import type pg from 'pg'
+import type { Cache } from '../../core/api.ts'
+import { checkName, checkNames } from '../../core/checks.ts'
+import { UnstaleError } from '../../core/errors.ts'
+import { type Internals, internalsOf } from '../../core/internals.ts'
+import { pollUntil } from '../pipeline.ts'
+import { Watches } from '../rules.ts'
+import type { PostgresFeed, PostgresFeedOptions } from './api.ts'
+import { readServer } from './catalog.ts'
+import { clientSettings, slotName, tryLock } from './connection.ts'
+import { Feed, withControl } from './feed.ts'
+import { dropSlot } from './publication.ts'
+import { setupError, survey } from './survey.ts'
+
+export type {
+  FeedStatus,
+  PostgresFeed,
+  PostgresFeedOptions,
+  ReplicaOptions,
+  ReplicaReader,
+  ReplicaStats,
+} from './api.ts'
+export { replicaReader } from './replicas.ts'
+
+const RELEASE_MS = 2_000
+
+/** Invalidates what the cache's `dependsOn` rules name, whoever writes. Every process may call it; one is active. */
+export async function watchPostgres(cache: Cache, options: PostgresFeedOptions): Promise<PostgresFeed> {
+  const internals = internalsOf(cache)
+  const settings = checkOptions(options, 'watchPostgres')
+  const watches = new Watches(internals, options.tables)
+  const slot = await withControl(settings, async (client) => {
+    const name = await slotOf(client, internals, options)
+    const { problems, findings } = await survey(client, name, watches.current())
+    const all = [...problems, ...findings.flatMap((finding) => finding.problems)]
+    if (all.length > 0) throw setupError(all)
+    return name
+  })
+  const feed = new Feed(internals, watches, settings, slot)
+  await feed.started()
+  return feed
+}
+
+/** Drops the slot and the publication, so that the server stops keeping log for a feed that is gone for good. */
+export async function dropPostgresFeed(cache: Cache, options: PostgresFeedOptions): Promise<{ slot: string }> {
+  const internals = internalsOf(cache)
+  return withControl(checkOptions(options, 'dropPostgresFeed'), async (client) => {
+    const slot = await slotOf(client, internals, options)
+    const isFree = async (): Promise<boolean> =>
+      (await tryLock(client, slot)) && !(await readServer(client, slot)).slot?.isActive
+    if (!(await pollUntil(internals, isFree, RELEASE_MS))) {
+      throw new UnstaleError('FEED_SETUP', `A feed is still reading slot ${slot}.`, 'Close it in every process first.')
+    }
+    await dropSlot(client, slot)
+    await client.query(`DROP PUBLICATION IF EXISTS ${slot}`)
+    return { slot }
+  })
+}
+
+function checkOptions(options: PostgresFeedOptions, what: string): pg.ClientConfig {
+  checkNames(options, ['connection', 'name', 'tables'], what)
+  if (options.name !== undefined) checkName(options.name, `name of ${what}`)
+  return clientSettings(options.connection)
+}
+
+async function slotOf(client: pg.Client, { parts }: Internals, { name }: PostgresFeedOptions): Promise<string> {
+  const [{ database }] = (await client.query('SELECT current_database() AS database')).rows
+  return slotName(database, parts.settings.prefix, name)
+}

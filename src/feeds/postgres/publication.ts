@@ -1,0 +1,37 @@
+import type pg from 'pg'
+import { isSafeToPublish, PUBLISH_ALL, type Survey } from './survey.ts'
+
+/** The statements that bring the publication in step with the rules. None takes a lock that blocks writes. */
+export function publicationChanges({ server, findings }: Survey, slot: string): string[] {
+  const { publication } = server
+  if (publication && !publication.isOwned) return []
+  const tables = findings
+    .flatMap((finding) => finding.tables)
+    .filter((table) => isSafeToPublish(table, server) && (table.membership || table.isOwned))
+  const kept = new Set(tables.filter(({ membership }) => membership).map(({ oid }) => oid))
+  const dropped = publication?.tables.filter(({ oid }) => !kept.has(oid)) ?? []
+  const added = new Set(tables.filter(({ membership }) => !membership).map(({ name }) => name))
+  return [
+    ...(publication ? [] : [`CREATE PUBLICATION ${slot}`]),
+    ...(publication?.isComplete === false ? [`ALTER PUBLICATION ${slot} SET ${PUBLISH_ALL}`] : []),
+    ...dropped.map(({ name }) => `ALTER PUBLICATION ${slot} DROP TABLE ONLY ${name}`),
+    ...[...added].map((name) => `ALTER PUBLICATION ${slot} ADD TABLE ONLY ${name}`),
+  ]
+}
+
+const LOCK_NOT_AVAILABLE = '55P03'
+
+/** A table that a migration has locked is left for the next round. */
+export async function changePublication(client: pg.Client, statements: readonly string[]): Promise<void> {
+  for (const statement of statements) {
+    await client.query(statement).catch((error) => {
+      if (error.code !== LOCK_NOT_AVAILABLE) throw error
+    })
+  }
+}
+
+export async function dropSlot(client: pg.Client, slot: string): Promise<void> {
+  await client.query('SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1', [
+    slot,
+  ])
+}

@@ -1,0 +1,94 @@
+import type { Subject } from '../../core/open-write.ts'
+import { booleanForms, dateForms, decimalForms, type Forms, paddedForms, timeForms } from '../forms.ts'
+import { findColumn, type Watch } from '../rules.ts'
+import type { Table } from './catalog.ts'
+import type { Cell, Relation, RowChange } from './pgoutput.ts'
+import type { Finding } from './survey.ts'
+
+type ToForms = (text: string) => Forms
+
+const asText: ToForms = (text) => [text]
+/** By a type's output function. How an application spells any other type in an id is anyone's guess. */
+const FORMS = new Map<string, ToForms>([
+  ...['int2out', 'int4out', 'int8out', 'oidout', 'textout', 'varcharout', 'nameout', 'citextout', 'charout']
+    .concat('uuid_out', 'enum_out', 'inet_out', 'cidr_out', 'macaddr_out', 'time_out')
+    .map((output) => [output, asText] as const),
+  ['boolout', (text) => booleanForms(text === 't')],
+  ['bpcharout', paddedForms],
+  ['numeric_out', decimalForms],
+  ['float4out', decimalForms],
+  ['float8out', decimalForms],
+  ['date_out', dateForms],
+  ['timestamp_out', timeForms],
+  ['timestamptz_out', timeForms],
+])
+
+/** One rule, laid over the columns that the stream sends for one table. */
+class Route {
+  readonly watch: Watch
+  readonly places: readonly number[]
+  readonly #toForms: readonly (ToForms | undefined)[]
+  readonly #revealsOldRow: boolean
+
+  constructor(watch: Watch, table: Table, { columns }: Relation) {
+    const names = columns.map(({ name }) => name)
+    this.watch = watch
+    this.places = watch.columns.map((column) => findColumn(names, column))
+    this.#toForms = this.places.map((at) =>
+      FORMS.get(table.columns.find(({ name }) => name === names[at])?.output ?? ''),
+    )
+    this.#revealsOldRow = this.places.every((at) => columns[at]?.isIdentity)
+  }
+
+  subjects({ kind, before, after }: RowChange): Subject[] {
+    if (kind !== 'insert' && !this.#revealsOldRow) return [this.watch.whole()]
+    if (!before || !after) return this.#ofRow(before ?? after ?? [])
+    // A cell that is left out of the new row has kept its old value.
+    const merged = Array.from(after, (cell, at) => (cell === undefined ? before[at] : cell))
+    const hasMoved = this.places.some((at) => merged[at] !== before[at])
+    return hasMoved ? [...this.#ofRow(before), ...this.#ofRow(merged)] : this.#ofRow(before)
+  }
+
+  #ofRow(cells: readonly Cell[]): Subject[] {
+    return this.watch.subjects(
+      this.places.map((at, index) => {
+        const cell = cells[at]
+        return typeof cell === 'string' ? this.#toForms[index]?.(cell) : cell === null ? [null] : undefined
+      }),
+    )
+  }
+}
+
+export interface TableRoutes {
+  readonly wanted: readonly boolean[]
+  readonly routes: readonly Route[]
+}
+
+/** Finds the rules that a change concerns. Tables are matched by number, so that names and partitions do not matter. */
+export class Routes {
+  readonly #relations = new Map<number, Relation>()
+  readonly #byTable = new Map<number, TableRoutes>()
+  #findings: readonly Finding[] = []
+
+  follow(findings: readonly Finding[]): void {
+    this.#findings = findings
+    this.#byTable.clear()
+  }
+
+  describe(relation: Relation): void {
+    this.#relations.set(relation.oid, relation)
+    this.#byTable.delete(relation.oid)
+  }
+
+  of(oid: number): TableRoutes {
+    const known = this.#byTable.get(oid)
+    if (known) return known
+    const relation = this.#relations.get(oid) ?? { oid, columns: [] }
+    const routes = this.#findings.flatMap(({ watch, tables }) =>
+      tables.filter((table) => Number(table.oid) === oid).map((table) => new Route(watch, table, relation)),
+    )
+    const wanted = relation.columns.map((_, at) => routes.some(({ places }) => places.includes(at)))
+    this.#byTable.set(oid, { wanted, routes })
+    return { wanted, routes }
+  }
+}

@@ -1,0 +1,178 @@
+import type pg from 'pg'
+import { type Internals, moment } from '../../core/internals.ts'
+import { Alarm } from '../alarm.ts'
+import { type Heartbeat, Pipeline, pollUntil } from '../pipeline.ts'
+import type { Watches } from '../rules.ts'
+import { Visibility } from '../visibility.ts'
+import { Bookmark } from './bookmark.ts'
+import { readServer } from './catalog.ts'
+import { SILENCE_MS } from './connection.ts'
+import { Coverage } from './coverage.ts'
+import { parseLsn } from './lsn.ts'
+import { changePublication, dropSlot, publicationChanges } from './publication.ts'
+import { Routes } from './routes.ts'
+import { Stream, type StreamHandler } from './stream.ts'
+import { type Survey, setupError, survey } from './survey.ts'
+
+export interface Seat {
+  readonly internals: Internals
+  readonly watches: Watches
+  readonly settings: pg.ClientConfig
+  /** Holds the lock. */
+  readonly control: pg.Client
+  readonly slot: string
+}
+
+const MAX_HEARTBEATS_UNDER_WAY = 64
+const WRITERS_POLL_MS = 50
+/** The stream has met a change from a time when the publication did not exist, and can never get past it. */
+const UNDEFINED_OBJECT = '42704'
+
+/** One spell as the active feed. Any fault ends it, and the next one resumes from what was acknowledged. */
+export class Term {
+  readonly #seat: Seat
+  readonly #stream: Stream
+  readonly #routes = new Routes()
+  readonly #heartbeats = new Map<string, Heartbeat>()
+  readonly #alarm: Alarm
+  #pipeline: Pipeline<bigint> | undefined
+  #fault: { readonly error: unknown } | undefined
+  #reported = ''
+
+  constructor(seat: Seat) {
+    const { runtime } = seat.internals.parts
+    this.#seat = seat
+    this.#alarm = new Alarm(runtime)
+    this.#stream = new Stream(seat.settings, runtime, this.end)
+  }
+
+  /** Rejects with the reason that the term ended. */
+  async run(): Promise<never> {
+    const { control, slot, watches } = this.#seat
+    try {
+      const coverage = await this.#start()
+      while (!this.#fault) {
+        await this.#beat(coverage)
+        await this.#alarm.pause(Math.min(watches.heartbeatMs(), coverage.isWaiting ? WRITERS_POLL_MS : Infinity))
+      }
+    } catch (error) {
+      this.end(error)
+    }
+    const error = this.#fault?.error
+    if (Object(error).code === UNDEFINED_OBJECT) await this.#released().then(() => dropSlot(control, slot))
+    throw error
+  }
+
+  beatNow(): void {
+    this.#alarm.ring()
+  }
+
+  readonly end = (error: unknown): void => {
+    if (this.#fault) return
+    this.#fault = { error }
+    this.#pipeline?.stop()
+    this.#stream.close()
+    this.#alarm.ring()
+  }
+
+  async #start(): Promise<Coverage> {
+    const { internals, control, slot } = this.#seat
+    const history = await this.#stream.connect()
+    await this.#released()
+    const before = await readServer(control, slot)
+    const isResumable = before.slot?.isUsable && before.publication
+    if (!isResumable) await dropSlot(control, slot)
+    await this.#survey()
+    if (!isResumable) await this.#stream.createSlot(slot)
+    await control.query(`SET idle_session_timeout = ${SILENCE_MS}; LISTEN ${slot}`)
+    const confirmed = (await readServer(control, slot)).slot?.confirmed
+    const bookmark = new Bookmark(internals.parts, slot, history)
+    const resumed = await bookmark.rulesUpTo(parseLsn(confirmed ?? '0/0'))
+    const coverage = new Coverage(internals, control, isResumable && confirmed ? resumed : [])
+    const visibility = new Visibility(control)
+    this.#pipeline = new Pipeline<bigint>(
+      internals,
+      {
+        areVisible: (transactions) => visibility.areVisible(transactions),
+        setPaused: (isPaused) => this.#stream.setPaused(isPaused),
+        acknowledge: async (position) => {
+          await bookmark.save(position, coverage.covered)
+          this.#stream.acknowledge(position)
+        },
+      },
+      this.end,
+    )
+    // Before the stream starts, so that the bookmark never carries on a rule that this process does not apply.
+    await coverage.update((await this.#survey()).findings)
+    await this.#stream.start(slot, this.#handler(this.#pipeline, parseLsn(confirmed ?? '0/0')))
+    return coverage
+  }
+
+  /** The last feed's stream can outlive its lock for a moment. */
+  #released(): Promise<boolean> {
+    const { internals, control, slot } = this.#seat
+    return pollUntil(internals, async () => !(await readServer(control, slot)).slot?.isActive, SILENCE_MS)
+  }
+
+  /** The moment comes first: the survey then sees every schema change before it, and the stream every row change. */
+  async #beat(coverage: Coverage): Promise<void> {
+    const { internals, control, slot } = this.#seat
+    internals.checkOpen()
+    const taken = await moment(internals)
+    const watermarks = await coverage.update((await this.#survey()).findings)
+    if (this.#heartbeats.size >= MAX_HEARTBEATS_UNDER_WAY) return
+    const id = internals.parts.runtime.uniqueId()
+    this.#heartbeats.set(id, { moment: taken, watermarks })
+    await control.query('SELECT pg_logical_emit_message(true, $1::text, $2::text)', [slot, id])
+  }
+
+  /** Brings the publication and the routes in step with the rules and the schema. */
+  async #survey(): Promise<Survey> {
+    const { internals, control, slot, watches } = this.#seat
+    let found = await survey(control, slot, watches.current())
+    if (found.problems.length > 0) throw setupError(found.problems)
+    const changes = publicationChanges(found, slot)
+    if (changes.length > 0) {
+      await changePublication(control, changes)
+      found = await survey(control, slot, watches.current())
+    }
+    this.#routes.follow(found.findings)
+    const problems = found.findings.flatMap((finding) => finding.problems)
+    const report = JSON.stringify(problems)
+    if (problems.length > 0 && report !== this.#reported) internals.parts.link.report(setupError(problems))
+    this.#reported = report
+    return found
+  }
+
+  #handler(pipeline: Pipeline<bigint>, resumedAt: bigint): StreamHandler {
+    const routes = this.#routes
+    let transaction: number | undefined
+    let heartbeat: Heartbeat | undefined
+    return {
+      begin(id) {
+        transaction = id
+      },
+      commit(position) {
+        pipeline.reached(position, heartbeat)
+        transaction = heartbeat = undefined
+      },
+      // Without this, the slot would hold on to the log while the watched tables are quiet.
+      idle(position) {
+        if (transaction === undefined && position >= resumedAt) pipeline.reached(position)
+      },
+      relation: (relation) => routes.describe(relation),
+      wanted: (oid) => routes.of(oid).wanted,
+      row(oid, change) {
+        for (const route of routes.of(oid).routes) pipeline.changed(transaction as number, route.subjects(change))
+      },
+      truncate(oid) {
+        for (const { watch } of routes.of(oid).routes) pipeline.changed(transaction as number, [watch.whole()])
+      },
+      message: (prefix, id) => {
+        if (prefix !== this.#seat.slot || transaction === undefined) return
+        heartbeat = this.#heartbeats.get(id)
+        this.#heartbeats.delete(id)
+      },
+    }
+  }
+}
