@@ -2,6 +2,13 @@ import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { freePort, HOST } from './ports.ts'
 
+function spoil(links, damage) {
+  for (const link of links) Object.assign(link, damage)
+  return () => {
+    for (const link of links) link.end()
+  }
+}
+
 /** A loopback TCP proxy that can cut, delay or swallow its connections, or move them to another server. */
 export async function startProxy(upstreamPort: number) {
   const links = new Set()
@@ -42,7 +49,9 @@ export async function startProxy(upstreamPort: number) {
   const port = await freePort()
   const listener = createServer({ noDelay: true }, accept).listen(port, HOST)
   await once(listener, 'listening')
-  const select = (which) => [...links].filter((link) => which !== 'subscribers' || link.sent.includes('subscribe'))
+  /** `which` is 'subscribers', a test of the first bytes that a connection sent, or nothing for all. */
+  const select = (which = (_sent) => true) =>
+    [...links].filter(({ sent }) => (which === 'subscribers' ? sent.includes('subscribe') : which(sent)))
 
   return {
     port,
@@ -51,13 +60,9 @@ export async function startProxy(upstreamPort: number) {
     cut(which?) {
       for (const link of select(which)) link.end()
     },
-    /** The present connections stay open and carry nothing more. New ones work. */
-    blackHole(which?) {
-      for (const link of select(which)) link.dead = true
-    },
-    dropReplies() {
-      for (const link of links) link.dropsReplies = true
-    },
+    /** The present connections stay open and carry nothing more. New ones work. Returns a way to cut the dead ones. */
+    blackHole: (which?) => spoil(select(which), { dead: true }),
+    dropReplies: (which?) => spoil(select(which), { dropsReplies: true }),
     delay(ms) {
       delayMs = ms
     },

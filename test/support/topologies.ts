@@ -1,10 +1,24 @@
 import { PRIMARY_NAME } from './clients.ts'
 import { freePort, HOST } from './ports.ts'
+import { startProxy } from './proxy.ts'
 import { startRedis } from './redis.ts'
 import { until } from './wait.ts'
 
 export const info = async (server, section = 'replication') => String(await server.command('INFO', section))
 export const isPrimary = async (server) => (await info(server)).includes('role:master')
+
+/** The port that clients and peers are told. */
+export const publicPort = (server) => server.proxy?.port ?? server.port
+
+/** A `start` for Sentinel and Cluster: the server announces a proxy, so that its clients and replicas go through it. */
+export async function startBehindProxy({ config = '' } = {}) {
+  const port = await freePort()
+  const proxy = await startProxy(port)
+  const announced = `replica-announce-port ${proxy.port}\ncluster-announce-port ${proxy.port}`
+  const server = await startRedis({ port, config: `${config}\n${announced}` })
+  const { stop } = server
+  return Object.assign(server, { proxy, stop: () => Promise.all([stop(), proxy.stop()]) })
+}
 
 /** Waits until the replica has all that the primary has written so far. */
 export async function caughtUp(primary, replica) {
@@ -28,17 +42,17 @@ export async function startSingle(args = []) {
   return { ...topology('single', [server.port], [server]), server }
 }
 
-export async function startPair() {
-  const primary = await startRedis()
-  const replica = await startRedis({ config: `replicaof ${HOST} ${primary.port}` })
+export async function startPair({ start = startRedis } = {}) {
+  const primary = await start()
+  const replica = await start({ config: `replicaof ${HOST} ${publicPort(primary)}` })
   await caughtUp(primary, replica)
   return { ...topology('single', [primary.port], [primary, replica]), primary, replica }
 }
 
-export async function startSentinel({ downAfterMs = 5_000 } = {}) {
-  const { primary, replica } = await startPair()
+export async function startSentinel({ downAfterMs = 5_000, start = startRedis } = {}) {
+  const { primary, replica } = await startPair({ start })
   const config = [
-    `sentinel monitor ${PRIMARY_NAME} ${HOST} ${primary.port} 1`,
+    `sentinel monitor ${PRIMARY_NAME} ${HOST} ${publicPort(primary)} 1`,
     `sentinel down-after-milliseconds ${PRIMARY_NAME} ${downAfterMs}`,
     `sentinel failover-timeout ${PRIMARY_NAME} 3000`,
   ].join('\n')
@@ -50,6 +64,7 @@ export async function startSentinel({ downAfterMs = 5_000 } = {}) {
     Number((await sentinel.command('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', PRIMARY_NAME))[1])
   return {
     ...topology('sentinel', [sentinel.port], [primary, replica], [sentinel]),
+    sentinel,
     primaryPort,
     async failOver() {
       const before = await primaryPort()
@@ -59,13 +74,13 @@ export async function startSentinel({ downAfterMs = 5_000 } = {}) {
   }
 }
 
-export async function startCluster({ withReplicas = false, nodeTimeoutMs = 5_000 } = {}) {
+export async function startCluster({ withReplicas = false, nodeTimeoutMs = 5_000, start = startRedis } = {}) {
   const busPorts = new Map()
   const servers = await Promise.all(
     Array.from({ length: withReplicas ? 6 : 3 }, async () => {
       const busPort = await freePort()
       const config = `cluster-enabled yes\ncluster-port ${busPort}\ncluster-node-timeout ${nodeTimeoutMs}\ncluster-allow-replica-migration no`
-      const server = await startRedis({ config })
+      const server = await start({ config })
       busPorts.set(server, busPort)
       return Object.assign(server, { id: await server.command('CLUSTER', 'MYID') })
     }),
@@ -77,7 +92,7 @@ export async function startCluster({ withReplicas = false, nodeTimeoutMs = 5_000
   }
   for (const [index, server] of servers.entries()) {
     for (const other of servers.slice(0, index))
-      await server.command('CLUSTER', 'MEET', HOST, other.port, busPorts.get(other))
+      await server.command('CLUSTER', 'MEET', HOST, publicPort(other), busPorts.get(other))
   }
   for (const [index, replica] of servers.slice(3).entries()) {
     await until(() => replica.command('CLUSTER', 'REPLICATE', servers[index].id))
@@ -89,15 +104,11 @@ export async function startCluster({ withReplicas = false, nodeTimeoutMs = 5_000
   }
   await healthy()
 
-  const base = topology(
-    'cluster',
-    servers.map(({ port }) => port),
-    servers,
-  )
+  const base = topology('cluster', servers.map(publicPort), servers)
   async function ownerOf(slot) {
     const ranges = await servers[0].command('CLUSTER', 'SLOTS')
     const [, , [, port]] = ranges.find(([from, to]) => from <= slot && slot <= to)
-    return servers.find((server) => server.port === port)
+    return servers.find((server) => publicPort(server) === port)
   }
   /** Migrates a slot, calling `during` before the first key has moved and after each. */
   async function moveSlot(slot, target?, during = async () => {}) {

@@ -1,0 +1,175 @@
+/** One application process: reads and writes through the cache until told to finish, and reports every call. */
+import { setTimeout as sleep } from 'node:timers/promises'
+import pg from 'pg'
+import { createCache } from '../../src/index.ts'
+import { redisStore } from '../../src/stores/redis/index.ts'
+import { connect } from '../support/clients.ts'
+import { until } from '../support/wait.ts'
+import {
+  COLLECTIONS,
+  DEADLINE_MS,
+  FAILED,
+  FOREIGN,
+  GUARDED_WAYS,
+  now,
+  ROWS,
+  seeded,
+  TAG_GROUPS,
+  TTL_MS,
+} from './plan.ts'
+import { Recorder } from './recorder.ts'
+import { textbookCache } from './textbook.ts'
+
+const READERS = 6
+const WRITERS = 4
+const BURST = 16
+const REPORT_EVERY_MS = 100
+
+const { lane, seed, subject, clientName, address, databaseUrl, readsPerSecond, writesPerSecond } = JSON.parse(
+  process.argv[2],
+)
+process.on('disconnect', () => process.exit())
+const random = seeded(seed, lane)
+const recorder = new Recorder()
+let isRunning = true
+let diesAfterCommit = false
+
+const pool = new pg.Pool({ connectionString: databaseUrl, max: 4 })
+pool.on('error', () => {}).on('connect', (connection) => connection.on('error', () => {}))
+const { client } = await until(() => connect(clientName, address))
+const cache =
+  subject === 'textbook' ? textbookCache(client) : createCache({ store: redisStore(client), onError: recorder.onError })
+
+function fromDatabase(error) {
+  throw Object.assign(error, { source: 'by PostgreSQL' })
+}
+
+/** Now and then a call dawdles between two steps, as a busy process does. That is where races are lost. */
+const dawdle = () => random.chance(0.2) && sleep(random.chance(0.1) ? random.between(20, 200) : random.between(1, 20))
+
+const rowValue = (name, id, version, loadedAt) => ({
+  key: `${name}:${id}`,
+  version,
+  loadedAt,
+  padding: 'x'.repeat(200),
+})
+const tagsOf = (name, id) => [`${name}:${id}`, `${name} group ${id % TAG_GROUPS}`]
+
+function define({ name, near, tagged, batches }) {
+  const select = { name: `select ${name}`, text: `SELECT id, version FROM ${name} WHERE id = ANY($1)` }
+  async function loadMany(ids) {
+    const loadedAt = now()
+    const { rows } = await pool.query(select, [ids]).catch(fromDatabase)
+    await dawdle()
+    const versions = new Map(rows.map(({ id, version }) => [id, version]))
+    return new Map(ids.map((id) => [id, rowValue(name, id, versions.get(id) ?? 0, loadedAt)]))
+  }
+  const options = {
+    load: async (id) => (await loadMany([id])).get(id),
+    loadMany: batches ? loadMany : undefined,
+    tags: tagged ? (id) => tagsOf(name, id) : undefined,
+    ttl: TTL_MS,
+    near,
+  }
+  return cache.define(name, options, [...Array(ROWS).keys()])
+}
+
+const collections = COLLECTIONS.map(define)
+
+async function readBurst() {
+  const index = Math.floor(random.between(0, COLLECTIONS.length))
+  // A trickle of ids that never come again shows up whatever is kept for ever.
+  const nextId = () => (random.chance(0.005) ? Math.floor(random.between(ROWS, 2 ** 31)) : random.skewed(ROWS))
+  const ids = Array.from({ length: BURST }, nextId)
+  async function read(some, call) {
+    const ends = some.map((id) => recorder.beginRead(index, id))
+    try {
+      for (const [at, value] of (await call()).entries()) {
+        ends[at](value?.key === `${COLLECTIONS[index].name}:${some[at]}` ? value.version : FOREIGN, value?.loadedAt)
+      }
+    } catch (error) {
+      recorder.noteRejection(error)
+      for (const end of ends) end(FAILED)
+    }
+  }
+  if (random.chance(0.2)) await read(ids, () => collections[index].getMany(ids))
+  else await Promise.all(ids.map((id) => read([id], async () => [await collections[index].get(id)])))
+}
+
+const WAYS = {
+  write: (collection, id, commit) => collection.write(id, commit),
+  writeThrough: (collection, id, commit) => collection.writeThrough(id, commit),
+  guardTags: (_, __, commit, tag) => cache.write((write) => write.guardTags([tag]).then(commit)),
+  invalidate: (collection, id, commit) => commit().then(() => collection.invalidate(id)),
+  tag: (_, __, commit, tag) => commit().then(() => cache.invalidateTags([tag])),
+  clear: (collection, _, commit) => commit().then(() => collection.clear()),
+}
+
+function chooseWay({ ways }) {
+  if (subject === 'textbook') return random.pick(ways.filter((way) => way === 'invalidate' || way === 'tag'))
+  return random.chance(0.005) ? 'clear' : random.pick(ways)
+}
+
+function writeOne() {
+  const index = Math.floor(random.between(0, COLLECTIONS.length))
+  const { name } = COLLECTIONS[index]
+  const id = random.skewed(ROWS)
+  const way = chooseWay(COLLECTIONS[index])
+  const update = {
+    name: `update ${name}`,
+    text: `UPDATE ${name} SET version = version + 1 WHERE id = $1 RETURNING version`,
+  }
+  async function commit(write) {
+    const beganAt = now()
+    try {
+      await dawdle()
+      const { rows } = await pool.query(update, [id]).catch(fromDatabase)
+      Object.assign(write, { version: rows[0].version, committedAt: now() })
+      if (diesAfterCommit && GUARDED_WAYS.includes(way)) await report().then(() => process.kill(process.pid, 'SIGKILL'))
+      await dawdle()
+      return rowValue(name, id, write.version, beganAt)
+    } finally {
+      write.ownMs = now() - beganAt
+    }
+  }
+  const tag = random.pick(tagsOf(name, id))
+  return recorder.write({ key: `${name}:${id}`, way }, (write) =>
+    WAYS[way](collections[index], id, () => commit(write), tag),
+  )
+}
+
+/** Keeps to the rate, and after a stall makes up for a second of it at most. */
+async function repeat(task, perSecond) {
+  for (let dueAt = now(); isRunning; ) {
+    await task()
+    dueAt = Math.max(dueAt + (random.between(0, 2) * 1_000) / perSecond, now() - 1_000)
+    await sleep(Math.max(1, dueAt - now()))
+  }
+}
+
+const report = (extra = {}) =>
+  new Promise((resolve) => process.send({ ...recorder.take(), stats: cache.stats(), ...extra }, resolve))
+
+const loops = [
+  ...Array.from({ length: READERS }, () => repeat(readBurst, readsPerSecond / BURST / READERS)),
+  ...Array.from({ length: WRITERS }, () => repeat(writeOne, writesPerSecond / WRITERS)),
+]
+setInterval(report, REPORT_EVERY_MS)
+
+const ORDERS = {
+  dieAfterCommit() {
+    diesAfterCommit = true
+  },
+  weigh() {
+    globalThis.gc()
+    void report({ heapBytes: process.memoryUsage().heapUsed })
+  },
+  async finish() {
+    isRunning = false
+    await Promise.race([Promise.all(loops), sleep(Math.max(...Object.values(DEADLINE_MS)) + 1_000)])
+    recorder.abandonReads()
+    await report()
+    process.exit()
+  },
+}
+process.on('message', (order) => ORDERS[order]())

@@ -1,0 +1,109 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { startPostgres } from '../support/postgres.ts'
+import { info } from '../support/topologies.ts'
+import { DEPLOYMENTS } from './deployments.ts'
+import { infoNumber, OUTER_FAULTS, SERVER_FAULTS } from './faults.ts'
+import { Fleet } from './fleet.ts'
+import { addCounts, Judge } from './judge.ts'
+import { COLLECTIONS, now, ROWS, seeded } from './plan.ts'
+
+const WINDOW_MS = 500
+const MEMORY_SAMPLES = 30
+
+export const DEFAULTS = {
+  subject: 'unstale',
+  seed: 1,
+  seconds: 600,
+  readsPerSecond: 9_000,
+  writesPerSecond: 60,
+  /** The mean time of health after a fault, in each of the two lists. */
+  calmMs: 3_000,
+  only: /./,
+  onIncident() {},
+}
+
+/** One bounded run on one topology, with servers and processes of its own. */
+export async function runFaults(options) {
+  const settings = { ...DEFAULTS, ...options }
+  const { topology, subject, seed, readsPerSecond, writesPerSecond } = settings
+  const [redis, postgres] = await Promise.all([DEPLOYMENTS[topology](), startDatabase()])
+  const incidents = []
+  const judge = new Judge(incidents)
+  const { address } = redis
+  const apps = new Fleet({ subject, seed, address, databaseUrl: postgres.url, readsPerSecond, writesPerSecond }, judge)
+  const judging = setInterval(() => judge.judgeUntil(Math.min(now(), apps.completeUntil())), WINDOW_MS)
+  try {
+    await apps.started()
+    const world = { ...settings, redis, postgres, apps, incidents, endsAt: now() + settings.seconds * 1_000 }
+    const [memory, ...mishaps] = await Promise.all([
+      sampleMemory(world),
+      inject(world, 'Redis faults', [...SERVER_FAULTS, ...redis.faults, ...redis.faults], redis.settle),
+      inject(world, 'other faults', OUTER_FAULTS, () => {}),
+    ])
+    await apps.finish()
+    judge.judgeUntil(now())
+    const faults = incidents.reduce((counts, { name }) => (name ? addCounts(counts, { [name]: 1 }) : counts), {})
+    const heap = Object.fromEntries(apps.survivors.map((app) => [app.lane, app.heap]))
+    const breakdowns = [...apps.crashes, ...mishaps.filter(Boolean)]
+    return { settings, judge, faults, stats: apps.stats(), heap, ...memory, breakdowns }
+  } finally {
+    clearInterval(judging)
+    await Promise.all([apps.kill(), redis.stop(), postgres.stop()])
+  }
+}
+
+async function startDatabase() {
+  const postgres = await startPostgres()
+  for (const { name } of COLLECTIONS) {
+    await postgres.query(`
+      CREATE TABLE ${name} (id int PRIMARY KEY, version int NOT NULL);
+      INSERT INTO ${name} SELECT id, 1 FROM generate_series(0, ${ROWS - 1}) id`)
+  }
+  return postgres
+}
+
+/** Deals the faults like cards, so that each comes once before any comes again. Returns what went wrong, if anything. */
+async function inject(world, lane, faults, settle) {
+  const { seed, topology, calmMs, only, endsAt, incidents, onIncident } = world
+  const dealer = seeded(seed, topology, lane)
+  const chosen = faults.filter(({ name }) => only.test(name))
+  const note = (incident) => {
+    incidents.push(incident)
+    onIncident(incident)
+    return incident
+  }
+  for (let deck = []; chosen.length > 0; ) {
+    await sleep(Math.max(0, Math.min(dealer.between(0.2, 1.8) * calmMs, endsAt - now())))
+    if (now() >= endsAt - 1) return undefined
+    if (deck.length === 0) deck = dealer.shuffled(chosen)
+    const { name, losesData, inject } = deck.pop()
+    const incident = note({ at: now(), endedAt: Number.POSITIVE_INFINITY, lane, name, text: name, losesData })
+    try {
+      await inject({ ...world, random: dealer.fork() })
+      await settle()
+    } catch (error) {
+      return `The run could not carry out "${name}": ${error.stack}`
+    }
+    incident.endedAt = note({ at: now(), lane, text: `${name} is over` }).at
+  }
+}
+
+async function sampleMemory({ redis, apps, seconds, endsAt }) {
+  const redisBytes = []
+  let lastingKeys = 0
+  async function sampleRedis() {
+    const primaries = await redis.primaries()
+    const sizes = await Promise.all(primaries.map((server) => infoNumber(server, 'memory', 'used_memory_dataset')))
+    const spaces = await Promise.all(primaries.map((server) => info(server, 'keyspace')))
+    const counts = [...spaces.join().matchAll(/keys=(\d+),expires=(\d+)/g)]
+    redisBytes.push(sizes.reduce((sum, size) => sum + size))
+    lastingKeys = Math.max(lastingKeys, ...counts.map(([, keys, expiring]) => keys - expiring))
+  }
+  while (now() < endsAt) {
+    await sleep(Math.min(Math.max(2_000, (seconds * 1_000) / MEMORY_SAMPLES), endsAt - now() + 1))
+    for (const app of apps.survivors) app.order('weigh')
+    // A server that is down gives no sample.
+    await sampleRedis().catch(() => {})
+  }
+  return { redisBytes, lastingKeys }
+}

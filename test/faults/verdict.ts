@@ -1,0 +1,85 @@
+/** What a run's result amounts to, and how it is printed. */
+import { COLLECTIONS, TTL_MS } from './plan.ts'
+
+/** Below this, a run says little about the cache: reads that go to the database are always fresh. */
+const MIN_HIT_SHARE = 0.25
+/** Until entries have begun to expire and the code is compiled, memory grows by design. */
+const MIN_SECONDS_FOR_MEMORY = (4 * TTL_MS) / 1_000
+/** The board and its head. */
+const MAX_LASTING_KEYS = 2
+const MIB = 2 ** 20
+
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0)
+const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1]
+const count = (number) => Math.round(number).toLocaleString('en')
+const share = (part, { hits, misses }) => part / Math.max(1, hits + misses)
+const percent = (fraction) => `${Math.round(100 * fraction)}%`
+const listed = (counts) =>
+  Object.entries(counts)
+    .sort()
+    .map(([name, number]) => `${name} ${count(number)}`)
+    .join(', ') || 'none'
+
+/** The median of each fifth of the run. The first is the warm-up; the last may exceed the second by a tenth and 1 MiB. */
+export function trend(samples) {
+  const fifth = (index) => samples.slice((index * samples.length) / 5, ((index + 1) * samples.length) / 5)
+  const medians = [0, 1, 2, 3, 4].map((index) => median(fifth(index)))
+  return { medians, isFlat: medians[4] <= 1.1 * medians[1] + MIB }
+}
+
+const memoryOf = ({ heap, redisBytes }) => [
+  ...Object.entries(heap).map(([lane, samples]) => [`heap of ${lane}`, samples]),
+  ['data in Redis', redisBytes],
+]
+
+/** Why the run is no pass. Empty if it is one. */
+export function objections(result) {
+  const { settings, judge, stats, lastingKeys, breakdowns } = result
+  const found = [...breakdowns]
+  if (Object.keys(judge.violations).length > 0) found.push(`Violations: ${listed(judge.violations)}.`)
+  for (const { name, near } of COLLECTIONS) {
+    const own = stats[name] ?? { hits: 0, nearHits: 0, misses: 0 }
+    if (share(own.hits, own) < MIN_HIT_SHARE) found.push(`Collection ${name} hardly hit the cache.`)
+    else if (near && settings.subject === 'unstale' && share(own.nearHits, own) < MIN_HIT_SHARE / 5) {
+      found.push(`Collection ${name} hardly hit the near cache.`)
+    }
+  }
+  if (judge.operations.writes === 0) found.push('Nothing was written.')
+  for (const name of Object.keys(judge.errors)) if (name.includes('unexpectedly')) found.push(`A call was ${name}.`)
+  if (lastingKeys > MAX_LASTING_KEYS) found.push(`Redis held ${lastingKeys} keys without an expiry.`)
+  if (settings.seconds < MIN_SECONDS_FOR_MEMORY) return found
+  for (const [what, samples] of memoryOf(result)) if (!trend(samples).isFlat) found.push(`The ${what} grew.`)
+  return found
+}
+
+export function describe(result) {
+  const { settings, judge, stats, faults } = result
+  const { reads, writes, ...outcomes } = judge.operations
+  const hits = COLLECTIONS.filter(({ name }) => stats[name])
+    .map(({ name }) => [name, stats[name]])
+    .map(
+      ([name, own]) =>
+        `${name} ${percent(share(own.hits, own))}${own.nearHits ? ` (${percent(share(own.nearHits, own))} near)` : ''}`,
+    )
+  const memory = memoryOf(result).map(([what, samples]) => {
+    const { medians, isFlat } = trend(samples)
+    return [
+      '',
+      `${what}: ${medians.map((bytes) => (bytes / MIB).toFixed(1)).join(' → ')} MiB, ${isFlat ? 'flat' : 'GREW'}`,
+    ]
+  })
+  const rows = [
+    ['Checked', `${count(reads)} reads and ${count(writes)} writes: ${listed(outcomes)}`],
+    ['Hits', hits.join(', ')],
+    ['Faults', `${sum(Object.values(faults))}: ${listed(faults)}`],
+    ['Errors', listed(judge.errors)],
+    ['Slowest', `read ${count(judge.slowestMs.read)} ms, write ${count(judge.slowestMs.write)} ms`],
+    ['Excused', `${count(judge.excusedReads)} old reads, through writes that: ${listed(judge.excusedWrites)}`],
+    ['Violations', listed(judge.violations)],
+    ...(settings.seconds < MIN_SECONDS_FOR_MEMORY
+      ? [['Memory', `not judged in under ${MIN_SECONDS_FOR_MEMORY} s`]]
+      : [['Memory', 'median of each fifth of the run'], ...memory]),
+  ]
+  const title = `${settings.subject} on ${settings.topology}, seed ${settings.seed}, ${settings.seconds} s`
+  return [title, ...rows.map(([label, text]) => `  ${label.padEnd(11)}${text}`)].join('\n')
+}
