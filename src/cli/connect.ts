@@ -17,7 +17,7 @@ interface Unopened extends RedisConnection {
   open(): Promise<unknown>
 }
 
-function isInstalled(name: string): boolean {
+export function isInstalled(name: string): boolean {
   try {
     return Boolean(import.meta.resolve(name))
   } catch {

@@ -3,6 +3,7 @@ import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import { addDemoCommand } from './demo/command.ts'
 import { describeError, printProblem } from './terminal.ts'
+import { addWatchCommand } from './watch.ts'
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
 
@@ -12,6 +13,7 @@ const program = new Command('unstale')
   .configureOutput({ outputError: (text) => printProblem(text.replace(/^error: /, '')) })
 
 addDemoCommand(program)
+addWatchCommand(program)
 
 // A reader that has gone, as with `| head`, must not stop a command before it has cleaned up.
 for (const stream of [process.stdout, process.stderr]) {

@@ -1,0 +1,103 @@
+import { once } from 'node:events'
+import { existsSync } from 'node:fs'
+import { pathToFileURL } from 'node:url'
+import type { Command } from 'commander'
+import type { Cache } from '../core/api.ts'
+import { INTERNALS } from '../core/internals.ts'
+import type { FeedStatus, PostgresFeedOptions } from '../feeds/postgres/api.ts'
+import { isInstalled } from './connect.ts'
+import { describeError, printProblem } from './terminal.ts'
+import { serverUrl } from './urls.ts'
+
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
+const REPORT_EVERY_MS = 60_000
+
+interface Flags {
+  postgres?: string
+  name?: string
+  table?: string[]
+  export?: string
+  drop?: boolean
+}
+
+async function importCache(file: string, name: string | undefined): Promise<Cache> {
+  if (!existsSync(file)) throw new Error(`There is no file ${file}.`)
+  const module = await import(pathToFileURL(file).href).catch((error) => {
+    const hint = /\.[cm]?ts$/.test(file)
+      ? ' For TypeScript, set NODE_OPTIONS="--import tsx" or name the built file.'
+      : ''
+    throw new Error(`Cannot load ${file}: ${describeError(error).replace(/\.?$/, '.')}${hint}`)
+  })
+  // A CommonJS module's exports are the members of its default export.
+  const exported = [...Object.entries(module), ...Object.entries(Object(module.default))]
+  const found = exported.filter(([key, value]) => INTERNALS in Object(value) && key === (name ?? key))
+  const caches = new Set(found.map(([, cache]) => cache as Cache))
+  if (caches.size === 1) return [...caches][0]
+  if (caches.size === 0)
+    throw new Error(`${file} exports no cache${name ? ` named ${name}` : ''}. Export the result of createCache.`)
+  throw new Error(
+    `${file} exports several caches. Choose with --export: ${[...new Set(found.map(([key]) => key))].join(', ')}.`,
+  )
+}
+
+function describeStatus({ role, slot, lagBytes, retainedBytes, lagMs }: FeedStatus): string {
+  const lag = Number.isFinite(lagMs) ? `${Math.round(lagMs)} ms behind` : 'not caught up yet'
+  const log = lagBytes === null ? 'no usable slot yet' : `${lagBytes} bytes of log unread, ${retainedBytes} retained`
+  return `${role} on ${slot}: ${lag}, ${log}`
+}
+
+async function watch(file: string, flags: Flags): Promise<void> {
+  if (!isInstalled('pg')) throw new Error('watch needs the PostgreSQL client. Run "npm install pg".')
+  const { dropPostgresFeed, watchPostgres } = await import('../feeds/postgres/index.ts')
+  // First, since the module may load the environment from a file.
+  const cache = await importCache(file, flags.export)
+  const url = flags.postgres ?? process.env.DATABASE_URL
+  if (url === undefined) throw new Error('Name the database with --postgres or DATABASE_URL.')
+  const options: PostgresFeedOptions = { connection: serverUrl('postgres', url), name: flags.name, tables: flags.table }
+  if (flags.drop) {
+    console.log(`The slot and publication ${(await dropPostgresFeed(cache, options)).slot} are gone.`)
+    return
+  }
+  const feed = await watchPostgres(cache, options)
+  const stopped = Promise.race(STOP_SIGNALS.map((signal) => once(process, signal)))
+  const report = (): Promise<void> =>
+    feed.status().then(
+      (status) => console.log(describeStatus(status)),
+      (error) => printProblem(describeError(error)),
+    )
+  void report()
+  const reporter = setInterval(report, REPORT_EVERY_MS)
+  await stopped
+  clearInterval(reporter)
+  await feed.close()
+  await cache.close()
+}
+
+async function watchThenExit(file: string, flags: Flags): Promise<void> {
+  try {
+    await watch(file, flags)
+  } catch (error) {
+    process.exitCode = 1
+    // Its SQL must keep its lines to be pasted.
+    if (Object(error).code !== 'FEED_SETUP') printProblem(describeError(error))
+    else process.stderr.write(`unstale: ${describeError(error).replace(/[^\P{Cc}\n]/gu, ' ')}\n`)
+  }
+  // The application's module has opened connections that only it knows how to close.
+  process.stdout.write('', () => process.stderr.write('', () => process.exit()))
+}
+
+export function addWatchCommand(program: Command): void {
+  program
+    .command('watch')
+    .description("invalidate from PostgreSQL's changes, as a process of its own")
+    .argument('<file>', 'the module that exports the cache and defines its collections')
+    .option('--postgres <url>', 'the primary (default: $DATABASE_URL)')
+    .option('--name <name>', "the feed's name, if the application gives it one")
+    .option('--table <table>', 'answer only for this table; may be repeated', (table, earlier: string[] = []) => [
+      ...earlier,
+      table,
+    ])
+    .option('--export <name>', 'which cache, if the module exports several')
+    .option('--drop', 'drop the slot and the publication, and exit')
+    .action(watchThenExit)
+}

@@ -1,0 +1,261 @@
+import assert from 'node:assert/strict'
+import { test } from 'node:test'
+import { until } from '../support/wait.ts'
+import { startStage } from './postgres-stage.ts'
+
+// Far from the server's UTC, so that a date read in the wrong zone shows.
+process.env.TZ = 'Asia/Kolkata'
+const { sql, app, simpleTable } = await startStage({ DateStyle: 'ISO', bytea_output: 'escape' })
+
+/** Caches the ids, runs `statement` behind the cache's back, and returns what is read once the feed has caught up. */
+async function afterChange({ cached }, feed, collection, ids, statement) {
+  await feed.sync()
+  for (const id of ids) await cached(collection, id)
+  await sql(statement)
+  await feed.sync()
+  return collection.getMany(ids)
+}
+
+async function watching(t, define, options?) {
+  const shop = app(t, options)
+  const collection = define(shop)
+  const feed = await shop.watch()
+  const change = (ids, statement) => afterChange(shop, feed, collection, ids, statement)
+  return { ...shop, collection, feed, change, kept: (id) => shop.assertKept(collection, id) }
+}
+
+test('updates, inserts over "not found", deletes and key changes invalidate their ids and no others', async (t) => {
+  const { change, kept, cached, collection, errors } = await watching(t, await simpleTable('plain'))
+  await cached(collection, 3)
+  assert.deepEqual(await change([1], "update plain set value = 'new' where id = 1"), ['new'])
+  assert.deepEqual(await change([4], "insert into plain values (4, 'born')"), ['born'])
+  assert.deepEqual(await change([4], 'delete from plain where id = 4'), [null])
+  assert.deepEqual(await change([2, 20], 'update plain set id = 20 where id = 2'), [null, 'old'])
+  await kept(3)
+  assert.deepEqual(await change([1, 3], 'truncate plain'), [null, null])
+  assert.deepEqual(errors, [])
+})
+
+test('a change arrives without sync, in the near cache of another process too', async (t) => {
+  const define = await simpleTable('nearby')
+  await watching(t, define)
+  const other = app(t)
+  const items = define(other, { near: true })
+  await until(async () => (await items.get(1)) && other.cache.stats().nearby.nearHits > 0)
+  await sql("update nearby set value = 'new'")
+  await until(async () => (await items.get(1)) === 'new')
+})
+
+test('a rolled-back change and an unwatched table invalidate nothing', async (t) => {
+  await simpleTable('unwatched')
+  const { change, cache } = await watching(t, await simpleTable('undone'))
+  await change([1], "update unwatched set value = 'new'; commit; begin; update undone set value = 'new'; rollback")
+  assert.equal(cache.stats().undone.loads, 1)
+})
+
+test('a lookup by another column loses the old value and the new, even beside an unchanged large one', async (t) => {
+  await sql(`create table people (id int primary key, email text, value text, essay text);
+    alter table people replica identity full, alter essay set storage external;
+    insert into people values (1, 'Ada@a', 'Ada', repeat('x', 50000)), (2, 'bob@b', 'Bob', ''), (3, null, 'Cy', '')`)
+  const rules = [{ table: 'people', id: 'email' }]
+  const key = (email) => email.toLowerCase()
+  const { change, cached, collection, kept } = await watching(t, ({ define }) =>
+    define('people', 'select value from people where lower(email) = $1', rules, { key }),
+  )
+  await cached(collection, 'bob@b')
+  assert.deepEqual(await change(['ada@a', 'ADA@b'], "update people set email = 'ada@B' where id = 1"), [null, 'Ada'])
+  assert.deepEqual(await change(['cy@c'], "update people set email = 'cy@c' where id = 3"), ['Cy'])
+  await kept('bob@b')
+})
+
+test('a large id that an update leaves out of the new row is not taken for null', async (t) => {
+  await sql(`create table pages (path text, value text);
+    alter table pages replica identity full, alter path set storage external;
+    insert into pages values (repeat('x', 50000), 'old'), ('other', 'old')`)
+  const { change, cached, collection, kept } = await watching(t, ({ define }) =>
+    define('pages', 'select value from pages where path = $1', [{ table: 'pages', id: 'path' }]),
+  )
+  await cached(collection, 'other')
+  assert.deepEqual(await change(['x'.repeat(50_000)], "update pages set value = 'new' where path <> 'other'"), ['new'])
+  await kept('other')
+})
+
+test('composite ids, tags, whole-table rules and cascades', async (t) => {
+  await sql(`create table orgs (id int primary key, name text);
+    create table members (org_id int references orgs on delete cascade, user_id text, role text, primary key (org_id, user_id));
+    create table teams (id int primary key);
+    create table seats (id int primary key, team int references teams on delete cascade);
+    create table settings (suffix text primary key);
+    insert into orgs values (1, 'a'), (2, 'b'); insert into settings values ('.');
+    insert into members values (1, 'x', '1'), (1, 'y', '2'), (2, 'x', '3');
+    insert into teams values (1); insert into seats values (7, 1)`)
+  const shop = app(t)
+  const members = shop.define(
+    'members',
+    'select name || role || suffix as value from members join orgs on id = org_id, settings where id = $1 and user_id = $2',
+    [
+      { table: 'members', id: { org: 'org_id', user: 'user_id' } },
+      { table: 'orgs', tag: 'org:{id}' },
+      { table: 'settings' },
+    ],
+    { params: ({ org, user }) => [org, user], tags: ({ org }) => [`org:${org}`] },
+  )
+  const seats = shop.define('seats', 'select team as value from seats where id = $1', [{ table: 'seats', id: 'id' }])
+  const feed = await shop.watch()
+  const [x1, y1, x2] = [
+    { org: 1, user: 'x' },
+    { user: 'y', org: 1 },
+    { org: 2, user: 'x' },
+  ]
+  const change = (ids, statement) => afterChange(shop, feed, members, ids, statement)
+  await shop.cached(members, x2)
+  assert.deepEqual(await change([x1], "update members set role = '9' where role = '1'"), ['a9.'])
+  assert.deepEqual(await change([x1, y1], "update orgs set name = 'A' where id = 1"), ['A9.', 'A2.'])
+  await shop.assertKept(members, x2)
+  assert.deepEqual(await change([x1, x2], "update settings set suffix = '!'"), ['A9!', 'b3!'])
+  assert.deepEqual(await afterChange(shop, feed, seats, [7], 'delete from teams'), [null])
+})
+
+test('partitions: rows, moves, truncating one, and adding, attaching and dropping one', async (t) => {
+  await sql(`create table parts (id int primary key, value text) partition by range (id);
+    create table parts_a partition of parts for values from (0) to (10);
+    create table parts_b partition of parts for values from (10) to (20);
+    insert into parts values (1, 'old'), (2, 'old'), (11, 'old')`)
+  const { change, cached, collection, kept } = await watching(t, ({ define }) =>
+    define('parts', 'select value from parts where id = $1', [{ table: 'parts', id: 'id' }]),
+  )
+  await cached(collection, 11)
+  assert.deepEqual(await change([1], "update parts set value = 'new' where id = 1"), ['new'])
+  assert.deepEqual(await change([2, 12], 'update parts set id = 12 where id = 2'), [null, 'old'])
+  await kept(11)
+  assert.deepEqual(await change([11], 'truncate parts_b'), [null])
+  const add =
+    "create table parts_c partition of parts for values from (20) to (30); insert into parts values (21, 'added')"
+  assert.deepEqual(await change([21], add), ['added'])
+  await sql("create table parts_d (value text, id int primary key); insert into parts_d values ('attached', 31)")
+  assert.deepEqual(await change([31], 'alter table parts attach partition parts_d for values from (30) to (40)'), [
+    'attached',
+  ])
+  assert.deepEqual(await change([31], "update parts set value = 'new' where id = 31"), ['new'])
+  assert.deepEqual(await change([21], 'drop table parts_c'), [null])
+})
+
+test('quoted, schema-qualified and mixed-case names', async (t) => {
+  const tables = {
+    '"Order ""Lines""; --"': '"Order ""Lines""; --"',
+    'billing.invoices': 'billing.invoices',
+    '"My.Schema"."größe"': '"My.Schema"."größe"',
+    User: '"User"',
+    SHOUTED: 'shouted',
+  }
+  await sql('create schema billing; create schema "My.Schema"; create table invoices (id int)')
+  const shop = app(t)
+  const collections = []
+  for (const [table, name] of Object.entries(tables)) {
+    await sql(`create table ${name} ("Line Id" int primary key, value text); insert into ${name} values (1, 'old')`)
+    const select = `select value from ${name} where "Line Id" = $1`
+    collections.push([name, shop.define(table, select, [{ table, id: 'Line Id' }])])
+  }
+  const feed = await shop.watch()
+  for (const [name, collection] of collections) {
+    assert.deepEqual(await afterChange(shop, feed, collection, [1], `update ${name} set value = 'new'`), ['new'], name)
+  }
+})
+
+test('ids of each column type, as applications spell them', async (t) => {
+  const uuid = 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'
+  const kinds = [
+    // The type, the row that changes, its spellings, and a row that stays.
+    ['bigint', '9007199254740993', ['9007199254740993', 9007199254740993n], '9007199254740992'],
+    ['uuid', uuid, [uuid], uuid.replace('a0', 'b0')],
+    ['text', "~it's {ü} 🎉\n", ["~it's {ü} 🎉\n"], ''],
+    ['boolean', true, [true, 'true', 1], false],
+    ['date', '2024-02-29', ['2024-02-29', new Date(2024, 1, 29), new Date('2024-02-29')], '2024-03-01'],
+    ['timestamptz', '2024-02-29 12:00:00.5+00', [new Date('2024-02-29T12:00:00.5Z')], '2024-03-01 00:00:00+00'],
+    ['numeric(5, 2)', '1.50', ['1.50', 1.5], '2.25'],
+    ['char(5)', 'ab', ['ab', 'ab   '], 'other'],
+  ]
+  const shop = app(t)
+  const collections = []
+  for (const [index, [type, changed, , other]] of kinds.entries()) {
+    const table = `typed${index}`
+    await sql(`create table ${table} (id ${type} primary key, value text)`)
+    await sql(`insert into ${table} values ($1, 'old'), ($2, 'other')`, [changed, other])
+    const select = `select value from ${table} where id = $1`
+    collections.push(shop.define(table, select, [{ table, id: ['id'] }], { params: (id) => id }))
+  }
+  const feed = await shop.watch()
+  for (const [index, [type, , spellings, other]] of kinds.entries()) {
+    await shop.cached(collections[index], [other])
+    const update = `update typed${index} set value = 'new' where value = 'old'`
+    const ids = spellings.map((spelling) => [spelling])
+    assert.deepEqual(
+      await afterChange(shop, feed, collections[index], ids, update),
+      spellings.map(() => 'new'),
+      type,
+    )
+    await shop.assertKept(collections[index], [other])
+  }
+})
+
+test('a change that does not reveal its id clears the collection', async (t) => {
+  await sql("create table blobs (id bytea primary key, value text); insert into blobs values ('\\xff', 'old')")
+  const params = (hex) => [Buffer.from(hex, 'hex')]
+  const { change } = await watching(t, ({ define }) =>
+    define('blobs', 'select value from blobs where id = $1', [{ table: 'blobs', id: 'id' }], { params }),
+  )
+  assert.deepEqual(await change(['ff'], "update blobs set value = 'new'"), ['new'])
+})
+
+test('a change made while the replica identity hid the old id clears the collection', async (t) => {
+  await sql(`create table handles (id int primary key, handle text, value text);
+    alter table handles replica identity full; insert into handles values (1, 'before', 'old')`)
+  const { change } = await watching(t, ({ define }) =>
+    define('handles', 'select value from handles where handle = $1', [{ table: 'handles', id: 'handle' }]),
+  )
+  const hidden = `alter table handles replica identity default; update handles set handle = 'after';
+    alter table handles replica identity full`
+  assert.deepEqual(await change(['before'], hidden), [null])
+})
+
+test('a scoped collection takes the scope from its column, and is cleared without one', async (t) => {
+  await sql(`create table notes (tenant text, id int, value text, primary key (tenant, id));
+    insert into notes values ('a', 1, 'old'), ('b', 1, 'old')`)
+  let tenant = 'b'
+  const shop = app(t, { scope: () => tenant })
+  const select = 'select value from notes where id = $1 and tenant = $2'
+  const params = (id, scope) => [id, scope]
+  const exact = shop.define('exact', select, [{ table: 'notes', id: 'id', scope: 'tenant' }], { params })
+  const rough = shop.define('rough', select, [{ table: 'notes', id: 'id' }], { params })
+  const feed = await shop.watch()
+  await shop.cached(exact, 1)
+  tenant = 'a'
+  await shop.cached(rough, 1)
+  assert.deepEqual(await afterChange(shop, feed, exact, [1], "update notes set value = 'new' where tenant = 'a'"), [
+    'new',
+  ])
+  assert.equal(await rough.get(1), 'new')
+  tenant = 'b'
+  await shop.assertKept(exact, 1)
+})
+
+test('migrations that the stream does not tell of clear the collection', async (t) => {
+  const { change } = await watching(t, await simpleTable('migrated'))
+  assert.deepEqual(await change([1], 'alter table migrated alter value type text using upper(value)'), ['OLD'])
+  const swap = `create table fresh (id int primary key, value text); insert into fresh values (1, 'swapped');
+    alter table migrated rename to retired; alter table fresh rename to migrated`
+  assert.deepEqual(await change([1], swap), ['swapped'])
+  assert.deepEqual(await change([1], "update migrated set value = 'new'"), ['new'])
+})
+
+test('a transaction of many batches invalidates every row, and only those', async (t) => {
+  const define = await simpleTable('bulk')
+  await sql("insert into bulk select generate_series(4, 60000), 'old'")
+  const { change, cached, collection, kept, cache } = await watching(t, define)
+  await cached(collection, 1)
+  const before = cache.stats().bulk.invalidations
+  const values = await change([2, 30_000, 60_000], "update bulk set value = 'new' where id > 1")
+  assert.deepEqual(values, ['new', 'new', 'new'])
+  assert.equal(cache.stats().bulk.invalidations - before, 59_999)
+  await kept(1)
+})

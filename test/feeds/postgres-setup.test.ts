@@ -1,0 +1,197 @@
+import assert from 'node:assert/strict'
+import { test } from 'node:test'
+import { inspect } from 'node:util'
+import { dropPostgresFeed } from '../../src/feeds/postgres/index.ts'
+import { freePort } from '../support/ports.ts'
+import { until } from '../support/wait.ts'
+import { startStage } from './postgres-stage.ts'
+
+const { postgres, pool, sql, app, simpleTable, session, configure } = await startStage()
+
+const names = async (select, values?) => (await sql(select, values)).map(({ name }) => name).sort()
+const published = (slot) => names('select tablename as name from pg_publication_tables where pubname = $1', [slot])
+const everything = () =>
+  names('select slot_name as name from pg_replication_slots union all select pubname from pg_publication')
+
+/** Returns the SQL that the error offers. */
+async function assertRefused(watch, cause) {
+  const before = await everything()
+  const error = await watch().then(
+    () => assert.fail('The feed started.'),
+    (error) => error,
+  )
+  assert.equal(error.code, 'FEED_SETUP', error.message)
+  assert.match(error.message, cause)
+  assert.deepEqual(await everything(), before)
+  return error.remedy
+}
+
+async function assertInvalidates({ cached }, feed, items, id = 1) {
+  await feed.sync()
+  const value = `${await cached(items, id)}+`
+  await sql(`update ${items.name} set value = $1`, [value])
+  await feed.sync()
+  assert.equal(await items.get(id), value)
+}
+
+test('the publication holds the named tables only, and follows the rules', async (t) => {
+  const [first, second] = [await simpleTable('first'), await simpleTable('second'), await simpleTable('third')]
+  const old = app(t)
+  first(old)
+  const feed = await old.watch()
+  const { slot } = await feed.status()
+  assert.deepEqual(await published(slot), ['first'])
+  await assertInvalidates(old, feed, second(old))
+  assert.deepEqual(await published(slot), ['first', 'second'])
+  await feed.close()
+
+  const next = app(t)
+  second(next)
+  await next.watch({ connection: pool })
+  assert.deepEqual(await published(slot), ['second'])
+})
+
+test('a table without a replica identity is refused, stays writable, and the offered SQL fixes it', async (t) => {
+  await sql("create table keyless (id int, value text); insert into keyless values (1, 'old')")
+  const shop = app(t)
+  const items = shop.define('keyless', 'select value from keyless where id = $1', [{ table: 'keyless', id: 'id' }])
+  const fix = await assertRefused(shop.watch, /keyless has no replica identity/)
+  await sql("update keyless set value = 'written'")
+  await sql(fix)
+  await assertInvalidates(shop, await shop.watch(), items)
+})
+
+test('every problem with tables and columns is named at once', async (t) => {
+  await simpleTable('sound')
+  await sql(`create view seen as select * from sound; create unlogged table scratch (id int primary key);
+    create table derived (id int primary key, twice int generated always as (id * 2) stored);
+    create table deferred (id int primary key deferrable)`)
+  const shop = app(t)
+  const rules = [
+    [{ table: 'absent' }, /depends on absent, which does not exist/],
+    [{ table: 'sound', id: 'uid' }, /sound has no column "uid", only id, value/],
+    [{ table: 'sound', id: 'value' }, /do not carry the old value of "value".*sound REPLICA IDENTITY FULL;/s],
+    [{ table: 'seen' }, /seen is not an ordinary table/],
+    [{ table: 'scratch' }, /scratch is unlogged.*scratch SET LOGGED;/s],
+    [{ table: 'derived', id: 'twice' }, /"twice" of public.derived is generated/],
+    [{ table: 'deferred' }, /deferred has no replica identity/],
+  ]
+  shop.define(
+    'broken',
+    'select',
+    rules.map(([rule]) => rule),
+  )
+  for (const [, cause] of rules) await assertRefused(shop.watch, cause)
+})
+
+test('a role without privileges gets the SQL that lets it watch tables it does not own', async (t) => {
+  const shop = app(t)
+  const items = (await simpleTable('owned'))(shop)
+  await sql('create role "App User" login')
+  const watch = () => shop.watch({ connection: postgres.url.replace('postgres@', 'App%20User@') })
+  await sql(await assertRefused(watch, /may not replicate.*may not create the publication/s))
+  await assertInvalidates(shop, await watch(), items)
+})
+
+test('a feed that could become the synchronous standby is refused', async (t) => {
+  const shop = app(t)
+  ;(await simpleTable('starred'))(shop)
+  await configure('synchronous_standby_names', '*')
+  t.after(() => configure('synchronous_standby_names', ''))
+  await assertRefused(shop.watch, /synchronous_standby_names matches the feed/)
+})
+
+test('a table that loses its key leaves the publication, and its collection reads the loader', async (t) => {
+  const shop = app(t)
+  const items = (await simpleTable('unkeyed'))(shop, { maxLag: 400 })
+  const feed = await shop.watch()
+  await shop.cached(items, 1)
+  await sql('alter table unkeyed drop constraint unkeyed_pkey')
+  await shop.reported(/unkeyed has no replica identity/)
+  await sql("update unkeyed set value = 'new'")
+  await until(async () => (await items.get(1)) === 'new')
+  await sql('alter table unkeyed add primary key (id)')
+  await assertInvalidates(shop, feed, items)
+})
+
+test('a new partition without a replica identity is not published, so it stays writable', async (t) => {
+  await sql('create table logs (id int, value text) partition by list (id)')
+  const shop = app(t)
+  shop.define('logs', 'select', [{ table: 'logs' }])
+  await shop.watch()
+  await sql("create table logs_1 partition of logs for values in (1); insert into logs values (1, 'old')")
+  await sql("update logs set value = 'new'")
+  await shop.reported(/logs_1 has no replica identity/)
+  await sql('delete from logs')
+})
+
+test('a rule added during an open write is vouched for only after that write', async (t) => {
+  const [early, late] = [await simpleTable('early'), await simpleTable('late')]
+  const shop = app(t)
+  early(shop)
+  const feed = await shop.watch()
+  const writer = await session(t)
+  await writer.query("begin; update late set value = 'new'")
+  const items = late(shop, { maxLag: false })
+  await assert.rejects(feed.sync({ timeout: 300 }), { code: 'FEED_BEHIND' })
+  await until(async () => (await published((await feed.status()).slot)).includes('late'))
+  assert.equal(await shop.cached(items, 1), 'old')
+  await writer.query('commit')
+  await feed.sync()
+  assert.equal(await items.get(1), 'new')
+})
+
+test('slot lag is reported, and falls while only other tables are written', async (t) => {
+  const shop = app(t)
+  ;(await simpleTable('quiet'))(shop)
+  const feed = await shop.watch()
+  const writer = await session(t)
+  await writer.query('begin; create table noisy as select generate_series(1, 100000)')
+  const [{ lsn }] = await sql('select pg_current_wal_insert_lsn() - 1000000 as lsn')
+  await writer.query('commit')
+  const { slot, role, lagMs, retainedBytes } = await feed.status()
+  assert.equal(role, 'active')
+  assert.ok(lagMs >= 0 && lagMs < Number.POSITIVE_INFINITY && retainedBytes > 1_000_000)
+  const passed = 'select from pg_replication_slots where slot_name = $1 and confirmed_flush_lsn > $2'
+  await until(async () => (await sql(passed, [slot, lsn])).length)
+  await until(async () => (await feed.status()).lagBytes < 1_000_000)
+})
+
+test('the slot and publication can be dropped, but not from under a running feed', async (t) => {
+  const before = await everything()
+  const shop = app(t)
+  ;(await simpleTable('dropped'))(shop)
+  const feed = await shop.watch({ name: 'Billing API' })
+  const drop = () => dropPostgresFeed(shop.cache, { connection: postgres.url, name: 'Billing API' })
+  await assert.rejects(drop(), /still reading slot unstale_billing_api_/)
+  await feed.close()
+  await assert.rejects(feed.sync(), { code: 'CLOSED' })
+  await until(drop)
+  assert.deepEqual(await everything(), before)
+  await drop()
+})
+
+test('bad options are named, and no error holds the password', async (t) => {
+  const shop = app(t)
+  await assert.rejects(shop.watch(), /No collection of this cache has a dependsOn rule/)
+  shop.define('any', 'select', [{ table: 'any' }])
+  for (const connection of [undefined, '', {}, 'localhost', await session(t)]) {
+    await assert.rejects(shop.watch({ connection }), { code: 'BAD_OPTION', message: /^connection is/ })
+  }
+  await assert.rejects(shop.watch({ conection: '' }), /no option "conection"/)
+  await assert.rejects(shop.watch({ tables: ['other'] }), /for the given tables/)
+  const error = await shop
+    .watch({ connection: `postgres://me:hunter2@127.0.0.1:${await freePort()}/db` })
+    .catch((e) => e)
+  assert.match(error.message, /ECONNREFUSED/)
+  assert.doesNotMatch(inspect(error), /hunter2/)
+})
+
+test('a server without logical decoding or a free slot is refused with the SQL that fixes it', async (t) => {
+  const shop = app(t)
+  ;(await simpleTable('last'))(shop)
+  await sql('select pg_drop_replication_slot(slot_name) from pg_replication_slots')
+  await postgres.restart({ wal_level: 'replica', max_replication_slots: 0 })
+  const fix = await assertRefused(shop.watch, /wal_level is replica.*No replication slot is free/s)
+  assert.match(fix, /ALTER SYSTEM SET wal_level = logical;.*ALTER SYSTEM SET max_replication_slots/s)
+})
