@@ -1,0 +1,62 @@
+import { UnstaleError } from '../../core/errors.ts'
+import { feedFault } from '../faults.ts'
+import { type Applier, isBeat, type Setup } from './applier.ts'
+import { readBatch } from './batch.ts'
+import { within } from './deadline.ts'
+import type { Beat, Event } from './events.ts'
+import { PAGE_SIZE, type Page, type Streams } from './streams.ts'
+
+const IDLE_MS = 25
+const MAX_HELD_BEATS = 1_000
+
+/**
+ * Applies the streams' entries, a page of each at a time. A heartbeat may be read before an earlier change in another
+ * stream, so it is held until a later round has reached the end of them all.
+ */
+export class Consumer {
+  readonly #setup: Setup
+  readonly #applier: Applier
+  readonly #streams: Streams
+  #held: Beat[] = []
+  #hasStarted = false
+
+  constructor(setup: Setup, applier: Applier, streams: Streams) {
+    this.#setup = setup
+    this.#applier = applier
+    this.#streams = streams
+  }
+
+  /** Returns how long to pause before the next round. */
+  async round(): Promise<number> {
+    const pages = await this.#ask(this.#streams.read())
+    const events = pages.flatMap((page) => this.#eventsOf(page))
+    const isAtEnd = pages.every(({ entries }) => entries.length < PAGE_SIZE)
+    const changes = events.filter((event) => !isBeat(event))
+    await this.#applier.apply(isAtEnd ? [...changes, ...this.#held] : changes)
+    this.#held = [...(isAtEnd ? [] : this.#held), ...events.filter(isBeat)].slice(-MAX_HELD_BEATS)
+    await this.#ask(this.#streams.advance(pages))
+    this.#hasStarted = true
+    return events.length > 0 || !isAtEnd ? 0 : IDLE_MS
+  }
+
+  #eventsOf({ stream, entries, hasGap, isUnused }: Page): Event[] {
+    const { report } = this.#setup.internals.parts.link
+    const name = JSON.stringify(stream)
+    if (isUnused && !this.#hasStarted) {
+      const remedy = 'Check its name, unless its table has had no rows so far.'
+      report(new UnstaleError('FEED_SETUP', `Debezium has never written to stream ${name}.`, remedy))
+    }
+    const records = entries.map(({ record }) => record)
+    const { events, fault } = readBatch(records, (index) => `Entry ${entries[index].id} of stream ${name}`)
+    if (fault) report(fault)
+    return hasGap ? [{ kind: 'gap' }, ...events] : events
+  }
+
+  async #ask<T>(answer: Promise<T>): Promise<T> {
+    try {
+      return await within(this.#setup.internals.parts.runtime, this.#setup.timeoutMs, answer)
+    } catch (error) {
+      throw feedFault(error, "Debezium's Redis Streams cannot be read", "Check the server and the streams' names.")
+    }
+  }
+}
