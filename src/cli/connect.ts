@@ -1,6 +1,10 @@
+import { isIPv6 } from 'node:net'
+import type { Cluster as IoCluster, Redis as IoRedis } from 'ioredis'
 import type { Pool } from 'pg'
 import type { Store } from '../core/store.ts'
-import { redisStore } from '../stores/redis/index.ts'
+import type { NodeRedis } from '../stores/redis/clients/node-redis.ts'
+import { type RedisClient, redisStore } from '../stores/redis/index.ts'
+import { isWithheld } from '../stores/redis/info.ts'
 import { PATIENCE_MS, within } from './deadline.ts'
 import { describeError } from './terminal.ts'
 import { addressOf } from './urls.ts'
@@ -8,13 +12,22 @@ import { addressOf } from './urls.ts'
 export interface RedisConnection {
   /** The npm package that it runs on. */
   readonly driver: string
+  /** From `connectRedis`, covers the whole Cluster if the server is part of one. */
   store(): Store
+  /** Goes to the server that the URL names. */
   send(command: string, ...args: string[]): Promise<unknown>
   close(): void
 }
 
-interface Unopened extends RedisConnection {
+interface Unopened extends Pick<RedisConnection, 'store' | 'close'> {
   open(): Promise<unknown>
+}
+
+type UnopenedNode = Unopened & Pick<RedisConnection, 'send'>
+
+interface Driver {
+  node(url: URL): UnopenedNode
+  cluster(seed: URL): Unopened
 }
 
 export function isInstalled(name: string): boolean {
@@ -25,31 +38,69 @@ export function isInstalled(name: string): boolean {
   }
 }
 
-async function ioredisLike(driver: string, url: URL): Promise<Unopened> {
-  const { default: Redis }: { default: typeof import('ioredis').Redis } = await import(driver)
-  const client = new Redis(url.href, { lazyConnect: true, retryStrategy: () => null, disconnectTimeout: 0 })
-  // `connect` rejects only with "Connection is closed"; the reason comes as an event.
-  const failure = new Promise((_, reject) => client.on('error', reject))
+/** What a Cluster client needs to log in to the nodes that it discovers. */
+function loginOf({ username, password }: URL): { username?: string; password?: string } {
   return {
-    driver,
-    open: () => Promise.race([failure, client.connect()]),
-    store: () => redisStore(client),
-    send: (command, ...args) => client.call(command, args),
-    close: () => client.disconnect(),
+    ...(username && { username: decodeURIComponent(username) }),
+    ...(password && { password: decodeURIComponent(password) }),
   }
 }
 
-async function nodeRedis(driver: string, url: URL): Promise<Unopened> {
-  const { createClient } = await import('redis')
-  const client = createClient({ url: url.href, socket: { reconnectStrategy: false } })
-  client.on('error', () => {}) // Commands reject too.
+async function ioredisLike(name: string): Promise<Driver> {
+  const { default: Redis }: { default: typeof import('ioredis').Redis } = await import(name)
+  const giveUp = (): null => null
+  function unopened(client: IoRedis | IoCluster): Unopened {
+    // `connect` rejects only with "Connection is closed"; the reason comes as an event.
+    const failure = new Promise((_, reject) => client.on('error', reject))
+    return {
+      open: () => Promise.race([failure, client.connect()]),
+      store: () => redisStore(client),
+      close: () => client.disconnect(),
+    }
+  }
   return {
-    driver,
-    open: () => client.connect(),
-    store: () => redisStore(client),
-    send: (...command) => client.sendCommand(command),
-    close() {
-      if (client.isOpen) client.destroy()
+    node(url) {
+      // The ready check prints a warning of its own where INFO is withheld.
+      const options = { lazyConnect: true, enableReadyCheck: false, retryStrategy: giveUp, disconnectTimeout: 0 }
+      const client = new Redis(url.href, options)
+      return { ...unopened(client), send: (command, ...args) => client.call(command, args) }
+    },
+    cluster(seed) {
+      const redisOptions = { ...loginOf(seed), disconnectTimeout: 0, ...(seed.protocol === 'rediss:' && { tls: {} }) }
+      const nodes = [{ host: seed.hostname.replace(/^\[|\]$/g, '') || undefined, port: Number(seed.port || 6379) }]
+      return unopened(
+        new Redis.Cluster(nodes, {
+          lazyConnect: true,
+          clusterRetryStrategy: giveUp,
+          // A certificate names the host, not its address.
+          dnsLookup: (host, found) => found(null, host),
+          redisOptions,
+        }),
+      )
+    },
+  }
+}
+
+async function nodeRedis(): Promise<Driver> {
+  const { createClient, createCluster } = await import('redis')
+  function unopened(client: RedisClient & Pick<NodeRedis, 'on' | 'connect' | 'isOpen' | 'destroy'>): Unopened {
+    client.on('error', () => {}) // Commands reject too.
+    return {
+      open: () => client.connect(),
+      store: () => redisStore(client),
+      close() {
+        if (client.isOpen) client.destroy()
+      },
+    }
+  }
+  return {
+    node(url) {
+      const client = createClient({ url: url.href, socket: { reconnectStrategy: false } })
+      return { ...unopened(client), send: (...command) => client.sendCommand(command) }
+    },
+    cluster(seed) {
+      const socket = { reconnectStrategy: false as const, ...(seed.protocol === 'rediss:' && { tls: true as const }) }
+      return unopened(createCluster({ rootNodes: [{ url: seed.href }], defaults: { ...loginOf(seed), socket } }))
     },
   }
 }
@@ -61,20 +112,59 @@ function unreachable(server: string, url: URL, cause: unknown): Error {
   return new Error(`Cannot use ${server} at ${addressOf(url)}: ${reason}. Check the URL and that the server is up.`)
 }
 
-/** Connects through whichever supported client is installed. The connection is not retried. */
-export async function connectRedis(url: URL): Promise<RedisConnection> {
+async function opened<T extends Unopened>(
+  url: URL,
+  create: (driver: Driver) => T,
+  check?: (connection: T) => Promise<unknown>,
+): Promise<T & { driver: string }> {
   const installed = Object.entries(DRIVERS).find(([name]) => isInstalled(name))
   if (!installed) throw new Error('--redis needs a Redis client. Run "npm install ioredis" (or redis, or iovalkey).')
-  const [driver, create] = installed
-  let connection: Unopened | undefined
+  const [driver, load] = installed
+  let connection: T | undefined
   try {
-    connection = await create(driver, url)
+    connection = create(await load(driver))
     await within(PATIENCE_MS, connection.open())
-    await within(PATIENCE_MS, connection.send('PING'))
-    return connection
+    if (check) await within(PATIENCE_MS, check(connection))
+    return { ...connection, driver }
   } catch (error) {
     connection?.close()
     throw unreachable('Redis', url, error)
+  }
+}
+
+/** Connects to one server, through whichever supported client is installed. The connection is not retried. */
+export function connectNode(url: URL): Promise<RedisConnection> {
+  const ping = ({ send }: UnopenedNode): Promise<unknown> =>
+    send('PING').catch((error) => {
+      // A refusal is an answer too.
+      if (!isWithheld(error)) throw error
+    })
+  return opened(url, (driver) => driver.node(url), ping)
+}
+
+/** The primaries of the Cluster that `node`, at `url`, belongs to. None if it is not part of one, or will not say. */
+export async function primariesOf(node: RedisConnection, url: URL): Promise<URL[]> {
+  const asked = node.send('CLUSTER', 'SLOTS').catch(() => [])
+  const ranges = (await within(PATIENCE_MS, asked)) as [number, number, [string | null, number]][]
+  // A node that has met no other does not know its own address.
+  const addresses = ranges.flatMap(([, , [host, port]]) => (host ? `${isIPv6(host) ? `[${host}]` : host}:${port}` : []))
+  return [...new Set(addresses)].sort().map((host) => Object.assign(new URL(url), { host }))
+}
+
+/** Like `connectNode`, but given one node of a Cluster, its store covers them all. */
+export async function connectRedis(url: URL): Promise<RedisConnection> {
+  const node = await connectNode(url)
+  try {
+    if ((await primariesOf(node, url)).length === 0) return node
+    const cluster = await opened(url, (driver) => driver.cluster(url))
+    const close = (): void => {
+      cluster.close()
+      node.close()
+    }
+    return { ...node, store: cluster.store, close }
+  } catch (error) {
+    node.close()
+    throw error
   }
 }
 

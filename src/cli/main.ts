@@ -2,6 +2,7 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import { addDemoCommand } from './demo/command.ts'
+import { addDoctorCommand } from './doctor/command.ts'
 import { describeError, printProblem } from './terminal.ts'
 import { addWatchCommand } from './watch.ts'
 
@@ -13,6 +14,7 @@ const program = new Command('unstale')
   .configureOutput({ outputError: (text) => printProblem(text.replace(/^error: /, '')) })
 
 addDemoCommand(program)
+addDoctorCommand(program)
 addWatchCommand(program)
 
 // A reader that has gone, as with `| head`, must not stop a command before it has cleaned up.

@@ -1,0 +1,68 @@
+import type { Command } from 'commander'
+import { checkName } from '../../core/checks.ts'
+import { parseTableName } from '../../core/dependencies.ts'
+import { connectPostgres } from '../connect.ts'
+import { describeError } from '../terminal.ts'
+import { addressOf, serverUrl } from '../urls.ts'
+import { MEGABYTE, type ServerReport } from './findings.ts'
+import type { PostgresQuestions } from './postgres.ts'
+import { examineRedis } from './redis.ts'
+import { diagnose, formatDiagnosis } from './report.ts'
+
+interface Flags {
+  redis: string
+  postgres?: string
+  prefix: string
+  table?: string[]
+  maxSlotLag: string
+  strict?: boolean
+  json?: boolean
+}
+
+async function postgresReport(url: URL, questions: PostgresQuestions): Promise<ServerReport> {
+  const pool = await connectPostgres(url, 1)
+  try {
+    // It imports pg, which may not be installed.
+    const { examinePostgres } = await import('./postgres.ts')
+    const client = (await pool.connect()).on('error', () => {}) // Its query rejects too.
+    const findings = await client
+      .query('BEGIN READ ONLY')
+      .then(() => examinePostgres(client, questions))
+      .finally(() => client.release(true))
+    return { server: 'PostgreSQL', address: addressOf(url), findings }
+  } catch (error) {
+    throw new Error(`Cannot examine PostgreSQL at ${addressOf(url)}: ${describeError(error)}.`)
+  } finally {
+    await pool.end()
+  }
+}
+
+async function doctor(flags: Flags): Promise<void> {
+  const redisUrl = serverUrl('redis', flags.redis)
+  const postgresUrl = flags.postgres === undefined ? undefined : serverUrl('postgres', flags.postgres)
+  const prefix = checkName(flags.prefix, '--prefix')
+  const tables = (flags.table ?? []).map((table) => parseTableName(table, '--table'))
+  if (tables.length > 0 && !postgresUrl) throw new Error('--table needs --postgres.')
+  const maxSlotLagBytes = Number(flags.maxSlotLag.replace(/\s*MB$/i, '')) * MEGABYTE
+  if (!(maxSlotLagBytes > 0)) throw new Error('--max-slot-lag needs a number of megabytes above zero.')
+
+  const servers = await examineRedis(redisUrl, prefix)
+  if (postgresUrl) servers.push(await postgresReport(postgresUrl, { prefix, tables, maxSlotLagBytes }))
+  const diagnosis = diagnose(servers, flags.strict === true)
+  console.log(flags.json ? JSON.stringify(diagnosis, null, 2) : formatDiagnosis(diagnosis))
+  if (!diagnosis.passed) process.exitCode = 1
+}
+
+export function addDoctorCommand(program: Command): void {
+  program
+    .command('doctor')
+    .description('check the settings of Redis and PostgreSQL, changing nothing; exit with 1 on a problem')
+    .requiredOption('--redis <url>', 'the server, or any node of a Cluster, as the user that the cache logs in as')
+    .option('--postgres <url>', 'the database of the change feed, as the role that the feed logs in as')
+    .option('--prefix <text>', "the cache's prefix", 'unstale')
+    .option('--table <name...>', 'check only these tables, and count their faults as problems')
+    .option('--max-slot-lag <megabytes>', 'the lag past which a replication slot is a problem', '256')
+    .option('--strict', 'exit with 1 on a warning too')
+    .option('--json', 'print the findings as JSON')
+    .action(doctor)
+}

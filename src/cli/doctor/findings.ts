@@ -1,0 +1,33 @@
+export type Finding = { readonly check: string; readonly message: string } & (
+  | { readonly level: 'ok'; readonly remedy?: undefined }
+  /** A problem breaks the cache or the application now; a warning may later, or weakens a promise. */
+  | { readonly level: 'warning' | 'problem'; readonly remedy: string }
+)
+
+export interface ServerReport {
+  readonly server: 'Redis' | 'PostgreSQL'
+  readonly address: string
+  readonly findings: readonly Finding[]
+}
+
+export const ok = (check: string, message: string): Finding => ({ check, level: 'ok', message })
+
+export function warning(check: string, message: string, remedy: string): Finding {
+  return { check, level: 'warning', message, remedy }
+}
+
+export function problem(check: string, message: string, remedy: string): Finding {
+  return { check, level: 'problem', message, remedy }
+}
+
+export const MEGABYTE = 2 ** 20
+
+export const megabytes = (bytes: number): string =>
+  `${(bytes / MEGABYTE).toLocaleString('en-US', { maximumFractionDigits: 1 })} MB`
+
+export const counted = (count: number, noun: string): string =>
+  `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`
+
+/** A server's text, made unable to move the cursor, start a line or turn one around. */
+export const printable = (text: string): string =>
+  text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`)

@@ -1,0 +1,70 @@
+/** The checks that `INFO` can answer. Hosted services withhold `CONFIG`. */
+import { infoField } from '../../stores/redis/info.ts'
+import { counted, type Finding, megabytes, ok, problem, warning } from './findings.ts'
+
+const NEARLY_FULL = 0.9
+const USE_ALLKEYS =
+  'On a server that holds only the cache: CONFIG SET maxmemory-policy allkeys-lru, and the same in its configuration.'
+
+export function serverFinding(info: string): Finding {
+  const valkey = infoField(info, 'valkey_version')
+  const version = valkey ?? infoField(info, 'redis_version')
+  const name = `${valkey ? 'Valkey' : 'Redis'} ${version ?? 'of unknown version'}`
+  if ((infoField(info, 'redis_mode') ?? infoField(info, 'server_mode')) === 'sentinel') {
+    return problem('server', 'This is a Sentinel.', 'Pass the primary, which SENTINEL GET-MASTER-ADDR-BY-NAME names.')
+  }
+  if (Number.parseInt(version ?? '', 10) < 7) return problem('server', `${name} is too old.`, 'Upgrade to 7 or later.')
+  if (infoField(info, 'role') === 'slave') {
+    const primary = `${infoField(info, 'master_host')}:${infoField(info, 'master_port')}`
+    return problem('server', `${name} is a replica, and so may be behind.`, `Use its primary, ${primary}.`)
+  }
+  if (!infoField(info, 'master_replid')) return blindToFailover('INFO gives no master_replid')
+  return ok('server', `${name}, a primary.`)
+}
+
+export function blindToFailover(cause: string): Finding {
+  const message = `${cause}, so a failover or a restored dump can bring old values back unnoticed.`
+  return warning('server', message, 'Allow INFO for this user, or clear the collections after each failover.')
+}
+
+export function memoryFindings(info: string): Finding[] {
+  const policy = infoField(info, 'maxmemory_policy')
+  if (policy === undefined) {
+    const remedy = "Check in your provider's console that the policy is allkeys-lru, and that memory is to spare."
+    return [warning('memory', 'The server does not tell its memory settings.', remedy)]
+  }
+  const number = (name: string): number => Number(infoField(info, name) ?? 0)
+  const used = number('used_memory') - number('mem_not_counted_for_evict')
+  return [
+    policyFinding(policy),
+    headroomFinding(used, number('maxmemory'), policy),
+    evictionsFinding(number('evicted_keys')),
+  ]
+}
+
+function policyFinding(policy: string): Finding {
+  const warn = (effect: string): Finding => warning('eviction policy', `${policy}: ${effect}`, USE_ALLKEYS)
+  if (policy === 'noeviction') return warn('once memory is full, nothing new is cached. Invalidation still works.')
+  if (policy === 'volatile-ttl') return warn('leases and guards expire soonest, so they are evicted first.')
+  if (policy.startsWith('volatile-')) return warn('keys without a TTL stay, and can crowd out entries and guards.')
+  return ok('eviction policy', `${policy}.`)
+}
+
+function headroomFinding(used: number, limit: number, policy: string): Finding {
+  if (limit === 0) {
+    const remedy = 'Set maxmemory to about three quarters of the memory that the server may use.'
+    return warning('memory', `${megabytes(used)} used, with no limit: the machine may run out first.`, remedy)
+  }
+  const usage = `${megabytes(used)} of ${megabytes(limit)} used`
+  const remedy = 'Raise maxmemory, shorten TTLs, or cache smaller values.'
+  if (used >= limit && !policy.startsWith('allkeys-')) return problem('memory', `${usage}: it is full.`, remedy)
+  return used >= limit * NEARLY_FULL
+    ? warning('memory', `${usage}: it is nearly full.`, remedy)
+    : ok('memory', `${usage}.`)
+}
+
+function evictionsFinding(evicted: number): Finding {
+  if (evicted === 0) return ok('evictions', 'None.')
+  const message = `${counted(evicted, 'key')} evicted so far. An evicted guard lets a read miss a commit for a moment.`
+  return warning('evictions', message, 'Raise maxmemory or shorten TTLs if lostGuards in cache.stats() is above zero.')
+}
