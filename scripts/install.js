@@ -17,9 +17,9 @@ function isUpToDate() {
   const { '': root, ...locked } = readJson('package-lock.json')?.packages ?? {}
   return (
     ['dependencies', 'devDependencies'].every((kind) => isDeepStrictEqual(manifest[kind], root?.[kind])) &&
-    Object.entries(locked).every(([path, { version, optional, devOptional }]) => {
+    Object.entries(locked).every(([path, { version, link, optional, devOptional }]) => {
       const installed = readJson(path, 'package.json')
-      return installed ? installed.version === version : optional || devOptional
+      return installed ? link || installed.version === version : optional || devOptional
     })
   )
 }

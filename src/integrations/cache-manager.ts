@@ -1,0 +1,2 @@
+export { type CacheManager, type CacheManagerOptions, cacheManager } from './manager.ts'
+export { freshInterceptor } from './nest.ts'

@@ -1,0 +1,142 @@
+import { EventEmitter } from 'node:events'
+import type { Cache } from '../core/api.ts'
+import { checkNames, listOf, oneOf, requiredFunction } from '../core/checks.ts'
+import { type Duration, parseDuration } from '../core/duration.ts'
+import { UnstaleError } from '../core/errors.ts'
+import { INTERNALS, internalsOf } from '../core/internals.ts'
+import { peek } from './peek.ts'
+
+export interface CacheManagerOptions {
+  /** For calls that give no TTL, or give 0. Nothing is kept for ever. */
+  readonly ttl: Duration
+  /** Lets `set` and `mset` store. What they store may be stale. Default: they reject. */
+  readonly allowSet?: boolean | undefined
+}
+
+type ByValue<T> = number | ((value: T) => number)
+type Item<T> = { key: string; value: T; ttl?: number }
+type EventName = 'get' | 'mget' | 'set' | 'mset' | 'del' | 'clear' | 'refresh'
+// biome-ignore lint/suspicious/noExplicitAny: must accept each listener type of cache-manager's
+type Listener = (event: any) => void
+
+/** Fits where cache-manager's own `Cache` is expected. */
+export interface CacheManager {
+  /** `refreshThreshold` is ignored. */
+  wrap<T>(key: string, load: () => T | Promise<T>, ttl?: ByValue<T>, refreshThreshold?: ByValue<T>): Promise<T>
+  wrap<T>(
+    key: string,
+    load: () => T | Promise<T>,
+    options: { ttl?: ByValue<T>; refreshThreshold?: ByValue<T> },
+  ): Promise<T>
+  /** Rejects: an entry's expiry is not known. */
+  wrap<T>(key: string, load: () => T | Promise<T>, options: { ttl?: ByValue<T>; raw: true }): Promise<never>
+  get<T>(key: string): Promise<T | undefined>
+  mget<T>(keys: string[]): Promise<(T | undefined)[]>
+  /** Rejects without `allowSet`. */
+  set<T>(key: string, value: T, ttl?: number): Promise<T>
+  mset<T>(items: Item<T>[]): Promise<Item<T>[]>
+  del(key: string): Promise<boolean>
+  mdel(keys: string[]): Promise<boolean>
+  /** Invalidates all that `wrap` and `getOrLoad` have stored. Collections stay. */
+  clear(): Promise<boolean>
+  /** Rejects: an entry's expiry is not known. */
+  ttl(key: string): Promise<never>
+  on(name: EventName, listener: Listener): EventEmitter
+  off(name: EventName, listener: Listener): EventEmitter
+  /** Closes the cache. */
+  disconnect(): Promise<undefined>
+  cacheId(): string
+  readonly stores: never[]
+}
+
+/** cache-manager's interface to a cache. Keys are those of `cache.getOrLoad` and `cache.invalidateKey`. */
+export function cacheManager(cache: Cache, options: CacheManagerOptions): CacheManager {
+  const internals = internalsOf(cache)
+  checkNames(options, ['ttl', 'allowSet'], 'cacheManager')
+  const defaultTtlMs = parseDuration(options.ttl, 'ttl of cacheManager')
+  const allowsSet = oneOf(options.allowSet, [false, true], 'allowSet of cacheManager')
+  const id = internals.parts.runtime.uniqueId()
+  const events = new EventEmitter()
+  // To cache-manager, 0 means "for ever".
+  const orDefault = (ttl: number | undefined): number => (ttl === 0 ? defaultTtlMs : (ttl ?? defaultTtlMs))
+
+  async function wrap<T>(
+    key: string,
+    load: () => T | Promise<T>,
+    given?: ByValue<T> | { ttl?: ByValue<T>; raw?: boolean },
+  ): Promise<T> {
+    requiredFunction(load, 'The loader of wrap')
+    const { ttl, raw } = typeof given === 'object' && given !== null ? given : { ttl: given, raw: false }
+    if (raw) throw unknownExpiry('wrap with raw')
+    return cache.getOrLoad<T>(key, () => load(), {
+      ttl: typeof ttl === 'function' ? (value) => orDefault(ttl(value)) : orDefault(ttl),
+    })
+  }
+
+  async function store<T>({ key, value, ttl }: Item<T>): Promise<void> {
+    if (!allowsSet) {
+      throw new UnstaleError(
+        'BAD_OPTION',
+        'set is refused: its value may have been read before a write that has already deleted the key.',
+        'Use wrap to fill and del after a write. In NestJS, use freshInterceptor. To accept the risk, pass cacheManager allowSet: true.',
+      )
+    }
+    await cache.invalidateKey(key)
+    await wrap(key, () => value, ttl)
+  }
+
+  async function announce(name: EventName, event: object, work: Promise<unknown>): Promise<true> {
+    try {
+      await work
+    } catch (error) {
+      events.emit(name, name === 'clear' ? error : { ...event, error })
+      throw error
+    }
+    events.emit(name, name === 'clear' ? undefined : event)
+    return true
+  }
+
+  const del = (key: string): Promise<boolean> => announce('del', { key }, cache.invalidateKey(key))
+
+  const manager: CacheManager = {
+    wrap: wrap as CacheManager['wrap'],
+    async get<T>(key: string) {
+      const [value] = await peek(internals, [key])
+      if (value !== undefined) events.emit('get', { key, value })
+      return value as T | undefined
+    },
+    async mget<T>(keys: string[]) {
+      const values = await peek(internals, listOf(keys, 'The keys of mget', 'BAD_ID'))
+      events.emit('mget', { keys, values })
+      return values as (T | undefined)[]
+    },
+    async set(key, value, ttl) {
+      await announce('set', { key, value }, store({ key, value, ttl }))
+      return value
+    },
+    async mset(items) {
+      await announce('mset', { list: items }, Promise.all(listOf(items, 'The items of mset', 'BAD_OPTION').map(store)))
+      return items
+    },
+    del,
+    async mdel(keys) {
+      await Promise.all(listOf(keys, 'The keys of mdel', 'BAD_ID').map(del))
+      return true
+    },
+    async clear() {
+      internals.checkOpen()
+      return announce('clear', {}, internals.writer.invalidate(internals.keys.whole()))
+    },
+    ttl: () => Promise.reject(unknownExpiry('ttl')),
+    on: (name, listener) => events.on(name, listener),
+    off: (name, listener) => events.off(name, listener),
+    disconnect: () => cache.close().then(() => undefined),
+    cacheId: () => id,
+    stores: [],
+  }
+  return Object.defineProperty(manager, INTERNALS, { value: internals })
+}
+
+function unknownExpiry(call: string): UnstaleError {
+  return new UnstaleError('BAD_OPTION', `${call} is not supported.`, 'If callers need the expiry, put it in the value.')
+}

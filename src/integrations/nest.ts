@@ -1,0 +1,118 @@
+import { AsyncResource } from 'node:async_hooks'
+import { UnstaleError } from '../core/errors.ts'
+import { INTERNALS, type Internals } from '../core/internals.ts'
+import type { CacheManager } from './manager.ts'
+
+// The little that is needed of Nest and RxJS, so that neither is a dependency.
+interface Observer {
+  next(value: unknown): void
+  error(error: unknown): void
+  complete(): void
+}
+interface Observable {
+  subscribe(observer: Observer): unknown
+}
+interface ExecutionContext {
+  getHandler(): unknown
+  getClass(): unknown
+}
+interface StockInterceptor {
+  readonly cacheManager: CacheManager & { [INTERNALS]?: Internals }
+  readonly reflector: { get<T>(key: string, target: unknown): T | undefined }
+  trackBy(context: ExecutionContext): string | undefined | Promise<string | undefined>
+  setHeadersWhenHttp?(context: ExecutionContext, hit: unknown): void
+}
+type Ttl = number | ((context: ExecutionContext) => number | Promise<number>)
+
+const TTL_METADATA = 'cache_module:cache_ttl'
+const SSE_METADATA = '__sse__'
+
+/**
+ * Given Nest's `CacheInterceptor`, returns a subclass that runs the handler inside one `wrap`. The stock one calls
+ * `get` and then `set`, which stores a response that a write has overtaken.
+ */
+export function freshInterceptor<Stock extends new (...args: never[]) => { intercept(...args: never[]): unknown }>(
+  CacheInterceptor: Stock,
+): Stock {
+  if (typeof CacheInterceptor?.prototype?.trackBy !== 'function') {
+    const remedy = "Pass the class CacheInterceptor of '@nestjs/cache-manager', or a subclass."
+    throw new UnstaleError('BAD_OPTION', 'freshInterceptor did not get a cache interceptor.', remedy)
+  }
+  class FreshCacheInterceptor extends (CacheInterceptor as unknown as new () => StockInterceptor) {
+    async intercept(context: ExecutionContext, next: { handle(): Observable }): Promise<Observable> {
+      const key = this.reflector.get(SSE_METADATA, context.getHandler()) ? undefined : await this.trackBy(context)
+      if (!key) return next.handle()
+      const given =
+        this.reflector.get<Ttl>(TTL_METADATA, context.getHandler()) ??
+        this.reflector.get<Ttl>(TTL_METADATA, context.getClass())
+      const ttl = typeof given === 'function' ? await given(context) : given
+      const onLookup = (hit: unknown): void => this.setHeadersWhenHttp?.(context, hit)
+      const response = await respond(this.cacheManager, key, ttl, () => lastValue(next.handle()), onLookup)
+      return single(next.handle(), response)
+    }
+  }
+  return FreshCacheInterceptor as unknown as Stock
+}
+
+/** Only a response that can be cached is shared. After an error or a stream, each request runs its own handler. */
+async function respond(
+  manager: StockInterceptor['cacheManager'],
+  key: string,
+  ttl: number | undefined,
+  handle: () => Promise<unknown>,
+  onLookup: (hit: unknown) => void,
+): Promise<unknown> {
+  const parts = manager[INTERNALS]?.parts
+  if (!parts) {
+    const remedy = "Provide cacheManager(cache, options) of 'unstale/cache-manager' in place of CacheModule."
+    throw new UnstaleError('BAD_OPTION', 'CACHE_MANAGER is not backed by unstale.', remedy)
+  }
+  const inRequest = AsyncResource.bind((task: () => Promise<unknown>) => task())
+  const miss = async (): Promise<unknown> => {
+    onLookup(undefined)
+    return handle()
+  }
+  let own: Promise<unknown> | undefined
+
+  // A handler needs its request's context. It also stays a loader, or the loads inside it could find every slot taken.
+  const load = (): Promise<unknown> => {
+    const asLoader = parts.loading.current()
+    own = inRequest(() => (asLoader ? parts.loading.run(asLoader, miss) : miss()))
+    return own.then(
+      (response) => (isStream(response) ? undefined : response),
+      () => undefined,
+    )
+  }
+
+  const cached = await manager.wrap(key, load, ttl).catch((error) => {
+    if (error?.code !== 'BAD_VALUE' && error?.code !== 'LOAD_TIMEOUT') throw error
+    parts.link.report(error)
+  })
+  if (own) return own
+  if (cached === undefined || cached === null) return miss()
+  onLookup(cached)
+  return cached
+}
+
+function isStream(response: unknown): boolean {
+  const { getStream, [Symbol.asyncIterator]: iterate, [Symbol.toStringTag]: tag } = Object(response)
+  return typeof getStream === 'function' || typeof iterate === 'function' || tag === 'Response'
+}
+
+function lastValue(source: Observable): Promise<unknown> {
+  let last: unknown
+  return new Promise((resolve, reject) => {
+    const next = (value: unknown): void => {
+      last = value
+    }
+    source.subscribe({ next, error: reject, complete: () => resolve(last) })
+  })
+}
+
+/** An observable of the same class as `like`, which does nothing until it is subscribed to. */
+function single(like: Observable, value: unknown): Observable {
+  return new (like.constructor as new (emit: (observer: Observer) => void) => Observable)((observer) => {
+    observer.next(value)
+    observer.complete()
+  })
+}

@@ -1,0 +1,138 @@
+import assert from 'node:assert/strict'
+import { after, test } from 'node:test'
+import { createCache as createStockCache } from 'cache-manager'
+import { Redis } from 'ioredis'
+import { createCache } from '../../src/index.ts'
+import { cacheManager } from '../../src/integrations/cache-manager.ts'
+import { redisStore } from '../../src/stores/redis/index.ts'
+import { startRedis } from '../support/redis.ts'
+import { until } from '../support/wait.ts'
+import { gate } from './gate.ts'
+
+const server = await startRedis()
+const redis = new Redis(server.url)
+after(async () => {
+  redis.disconnect()
+  await server.stop()
+})
+
+function open(t, options = {}, cacheOptions = {}) {
+  const cache = createCache({ store: redisStore(redis), prefix: t.name, storeTimeout: '20s', ...cacheOptions })
+  t.after(() => cache.close())
+  return { cache, manager: cacheManager(cache, { ttl: '1h', ...options }) }
+}
+
+async function readAfterRace(reader, writer) {
+  const load = gate()
+  const slow = reader.wrap('user:1', () => load.pass('old'))
+  await load.reached
+  await writer.del('user:1')
+  load.open()
+  await slow
+  return reader.wrap('user:1', () => 'new')
+}
+
+test('a load that del overtakes is not stored, as it is by cache-manager', async (t) => {
+  const stock = createStockCache()
+  assert.equal(await readAfterRace(stock, stock), 'old')
+  assert.equal(await readAfterRace(open(t).manager, open(t).manager), 'new')
+})
+
+test('get and mget see what wrap and getOrLoad stored, until del, mdel or clear', async (t) => {
+  const { cache, manager } = open(t)
+  const other = open(t).manager
+  const users = cache.define('user', { load: () => Math.random(), ttl: '1h' })
+  const user = await users.get()
+  const keys = ['a', 'b', 'c', '/d?q=é {x}']
+  for (const key of keys.slice(1)) await manager.wrap(key, () => ({ key }))
+  await cache.getOrLoad('a', () => 0, { ttl: '1h' })
+  assert.equal(await other.get('a'), 0)
+  assert.equal(await other.del('a'), true)
+  assert.deepEqual(await manager.mget(keys), [undefined, ...keys.slice(1).map((key) => ({ key }))])
+  await other.mdel(['b', 'c'])
+  assert.deepEqual(await manager.mget(keys), [undefined, undefined, undefined, { key: keys[3] }])
+  await other.clear()
+  assert.equal(await manager.get(keys[3]), undefined)
+  assert.deepEqual(await manager.mget([]), [])
+  assert.equal(await users.get(), user)
+})
+
+test('get neither waits for a load nor takes its place', async (t) => {
+  const { manager } = open(t)
+  const load = gate()
+  const [missing, loading] = [manager.get('k'), manager.wrap('k', () => load.pass('value'))]
+  await load.reached
+  assert.deepEqual([await missing, await manager.get('k')], [undefined, undefined])
+  load.open()
+  assert.equal(await loading, 'value')
+})
+
+test('get keeps to its scope', async (t) => {
+  const { cache, manager } = open(t, {}, { scope: () => undefined })
+  await cache.withScope('a', () => manager.wrap('k', () => 'of a'))
+  assert.equal(await cache.withScope('a', () => manager.get('k')), 'of a')
+  assert.equal(await cache.withScope('b', () => manager.get('k')), undefined)
+})
+
+test('wrap takes a TTL in each of its forms, and 0 means the default', async (t) => {
+  const { manager } = open(t)
+  const forms = [30, () => 30, { ttl: 30 }, { ttl: () => 30, refreshThreshold: 10 }, 0, () => 0, {}, undefined]
+  const keys = forms.map((_, index) => `k${index}`)
+  for (const [index, form] of forms.entries()) await manager.wrap(keys[index], () => 'kept', form)
+  await until(async () => (await manager.mget(keys.slice(0, 4))).every((value) => value === undefined))
+  assert.deepEqual(await manager.mget(keys.slice(4)), Array(4).fill('kept'))
+})
+
+test('set is refused with the reason, unless it is allowed', async (t) => {
+  const { manager } = open(t)
+  await assert.rejects(manager.set('k', 1), { code: 'BAD_OPTION', message: /Use wrap.*allowSet/ })
+  await assert.rejects(manager.mset([{ key: 'k', value: 1 }]), /allowSet/)
+  assert.equal(await manager.get('k'), undefined)
+
+  const lenient = open(t, { allowSet: true }).manager
+  assert.equal(await lenient.set('k', 1), 1)
+  await lenient.mset([
+    { key: 'k', value: 2 },
+    { key: 'l', value: 3, ttl: 60_000 },
+  ])
+  assert.deepEqual(await manager.mget(['k', 'l']), [2, 3])
+})
+
+test('listeners hear of calls and of their errors', async (t) => {
+  const { manager } = open(t)
+  const heard = []
+  const listener = (event) => heard.push([event.key, event.error?.code])
+  manager.on('del', listener)
+  manager.on('set', listener)
+  await manager.del('a')
+  await assert.rejects(manager.set('b', 1))
+  manager.off('del', listener)
+  await manager.del('c')
+  assert.deepEqual(heard, [
+    ['a', undefined],
+    ['b', 'BAD_OPTION'],
+  ])
+})
+
+test('with Redis gone, get misses, wrap loads and del rejects', async () => {
+  const gone = new Redis(server.url)
+  await gone.quit()
+  const cache = createCache({ store: redisStore(gone), storeTimeout: 50, onError() {} })
+  const manager = cacheManager(cache, { ttl: '1h' })
+  assert.equal(await manager.get('k'), undefined)
+  assert.equal(await manager.wrap('k', () => 1), 1)
+  await assert.rejects(manager.del('k'), { code: 'INVALIDATION_FAILED' })
+  await assert.rejects(manager.disconnect(), { code: 'INVALIDATION_FAILED' })
+})
+
+test('mistakes are named', async (t) => {
+  const { cache, manager } = open(t)
+  assert.throws(() => cacheManager({}, { ttl: 1 }), /createCache/)
+  assert.throws(() => cacheManager(cache, {}), /ttl of cacheManager is undefined/)
+  assert.throws(() => cacheManager(cache, { ttl: 1, stores: [] }), /no option "stores"/)
+  await assert.rejects(manager.wrap('k'), /loader of wrap/)
+  await assert.rejects(manager.wrap('k', Date.now, { raw: true }), /raw is not supported/)
+  await assert.rejects(manager.ttl('k'), /ttl is not supported/)
+  await assert.rejects(manager.get(undefined), { code: 'BAD_ID' })
+  await assert.rejects(manager.mdel('k'), /must be a list/)
+})
