@@ -1,19 +1,26 @@
 import { performance } from 'node:perf_hooks'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Command, Connection } from './clients/types.ts'
 import { STAMP_BYTES } from './format.ts'
 import { hasCode, infoField, isWithheld } from './info.ts'
 import type { Script } from './lua/script.ts'
 import type { SentinelLease } from './sentinel.ts'
+import type { Tenure } from './tenure.ts'
 
 /**
  * How long a node's word that it is the primary holds. No failover is this quick, even behind an address and a
  * connection that stay the same, yet a busy connection needs to ask only once in many commands.
  */
 const CONFIRMATION_MS = 2
-const CLOCK_SAMPLE_MS = 1_000
+/** How often the clock is read and, on Cluster, the tenure: no slot leaves, rolls back and returns this quickly. */
+const SAMPLE_MS = 1_000
+/** A Cluster primary that was frozen this long may have been replaced, and answers its clients before it hears so. */
+const STALL_MS = 1_000
+const CATCH_UP_MS = 100
 const MAX_ATTEMPTS = 4
 const NO_STAMP = '-'.repeat(STAMP_BYTES)
 const INFO: Command = ['info', 'replication']
+const NODES: Command = ['cluster', 'nodes']
 /** Through a script, since some services allow `TIME` only there. */
 const TIME: Command = ['eval', "return redis.call('TIME')", '0']
 
@@ -35,46 +42,60 @@ export interface Answer {
   readonly now: number
 }
 
+/** What else has a say in whether a server's replies count. */
+interface Oversight {
+  readonly sentinel?: SentinelLease | undefined
+  readonly tenure?: Tenure | undefined
+}
+
 /** One server. Lets a reply count only if the server was the same primary before and after giving it. */
 export class RedisNode {
   readonly connection: Connection
   readonly #sentinel: SentinelLease | undefined
+  readonly #tenure: Tenure | undefined
   readonly #onInfoWithheld: () => void
   #stamp: string | undefined
   #confirmedAt = Number.NEGATIVE_INFINITY
   #roundTripMs = 0
   #clockOffset = 0
-  #clockSampledAt = Number.NEGATIVE_INFINITY
+  #sampledAt = Number.NEGATIVE_INFINITY
   #identifying: Promise<void> | undefined
+  #catchingUp: Promise<void> | undefined
 
-  constructor(connection: Connection, sentinel: SentinelLease | undefined, onInfoWithheld: () => void) {
+  constructor(connection: Connection, { sentinel, tenure }: Oversight, onInfoWithheld: () => void) {
     this.connection = connection
     this.#sentinel = sentinel
+    this.#tenure = tenure
     this.#onInfoWithheld = onInfoWithheld
   }
 
   /** `sendsSource` has the first call carry its script, for a server that has forgotten it. */
   async run(calls: readonly Call[], sendsSource = false): Promise<Answer> {
+    const asking = calls[0].asking === true
+    const tenure = this.#tenure
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       if (this.#stamp === undefined) await this.#identify()
-      const stamp = this.#stamp
+      const stamp = this.#stampFor(asking)
       if (stamp === undefined) continue
       if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
 
       const sentAt = performance.now()
       const commands = calls.map((call, index) => commandOf(call, stamp, sendsSource && index === 0))
-      const replies = await this.#exchange(
-        calls[0].asking ? commands.flatMap((one) => [['asking'], one]) : commands,
-        sentAt,
-      )
-      if (this.#stamp !== stamp) continue
+      if (tenure && !asking && calls.some(({ keys }) => tenure.lacks(keys[0])))
+        this.#sampledAt = Number.NEGATIVE_INFINITY
+      const replies = await this.#exchange(asking ? commands.flatMap((one) => [['asking'], one]) : commands, sentAt)
+      if (this.#stampFor(asking) !== stamp) continue
       if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
 
-      const own = calls[0].asking ? replies.filter((_, index) => index % 2 === 1) : replies
+      const own = asking ? replies.filter((_, index) => index % 2 === 1) : replies
       const answer = { replies: own, stamp, now: sentAt + this.#clockOffset }
       return own.some((reply) => reply instanceof Error) ? this.#repeatRefused(calls, answer, sendsSource) : answer
     }
     throw new Error('The Redis primary keeps changing')
+  }
+
+  #stampFor(isImporting: boolean): string | undefined {
+    return this.#stamp && this.#tenure ? this.#tenure.vary(this.#stamp, isImporting) : this.#stamp
   }
 
   /** Sends the commands, with whichever of the node's checks are due behind them. */
@@ -82,21 +103,37 @@ export class RedisNode {
     const count = commands.length
     const confirms =
       this.#needsConfirmation(sentAt + 2 * this.#roundTripMs) && (count === 0 || this.connection.isReady())
-    const samples = sentAt - this.#clockSampledAt > CLOCK_SAMPLE_MS
+    const samples = sentAt - this.#sampledAt > SAMPLE_MS
     if (confirms) commands.push(INFO)
     if (samples) commands.push(TIME)
+    if (samples && this.#tenure) commands.push(NODES)
     const sent = this.connection.send(commands)
     const replies = sent.length === 1 ? [await sent[0].catch(asError)] : await Promise.all(sent.map(orError))
     const answeredAt = performance.now()
     this.#roundTripMs = answeredAt - sentAt
+    if (this.#tenure && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
 
+    if (samples && this.#tenure) this.#sampleTenure(this.#tenure, replies.pop())
     const time = samples ? replies.pop() : undefined
     if (confirms) this.#confirm(replies.pop(), sentAt, count === 0)
     if (samples) this.#sampleClock(time, sentAt)
     if (!confirms && this.#needsConfirmation(answeredAt)) {
       this.#confirm(await orError(this.connection.send([INFO])[0]), answeredAt)
     }
+    if (this.#catchingUp) await this.#catchingUp
     return replies
+  }
+
+  /** Never rejects: a server that fails the check loses its stamp, which voids the replies that waited. */
+  async #confirmAfterStall(): Promise<void> {
+    await sleep(CATCH_UP_MS)
+    const sentAt = performance.now()
+    try {
+      this.#confirm(await orError(this.connection.send([INFO])[0]), sentAt)
+    } catch {
+      this.#stamp = undefined
+    }
+    this.#catchingUp = undefined
   }
 
   #needsConfirmation(at: number): boolean {
@@ -104,7 +141,7 @@ export class RedisNode {
   }
 
   #identify(): Promise<void> {
-    this.#clockSampledAt = Number.NEGATIVE_INFINITY
+    this.#sampledAt = Number.NEGATIVE_INFINITY
     this.#identifying ??= this.#exchange([], performance.now())
       .then(() => {})
       .finally(() => {
@@ -128,6 +165,11 @@ export class RedisNode {
     this.#confirmedAt = sentAt
   }
 
+  #sampleTenure(tenure: Tenure, reply: unknown): void {
+    if (reply instanceof Error && !isWithheld(reply)) throw reply
+    tenure.learn(reply instanceof Error ? '' : String(reply))
+  }
+
   #sampleClock(reply: unknown, sentAt: number): void {
     if (reply instanceof Error) {
       this.#stamp = undefined
@@ -135,7 +177,7 @@ export class RedisNode {
     }
     const [seconds, micros] = (reply as Buffer[]).map(Number)
     this.#clockOffset = seconds * 1_000 + micros / 1_000 - sentAt
-    this.#clockSampledAt = sentAt
+    this.#sampledAt = sentAt
   }
 
   /** Runs again the calls that the server refused before they began: for want of the script, or of memory. */

@@ -5,6 +5,7 @@ import { type Client, type ClusterAccess, type Connection, ignore, memoized } fr
 import { hasCode } from './info.ts'
 import { type Answer, type Call, orError, RedisNode } from './node.ts'
 import { SentinelLease } from './sentinel.ts'
+import { Tenure } from './tenure.ts'
 
 const MAX_REDIRECTIONS = 8
 
@@ -32,7 +33,10 @@ export class Router {
       hasReported = true
     }
     this.#probeKeys = [`${keyStem}a`, `${keyStem}b`]
-    this.#nodeOf = memoized((connection) => new RedisNode(connection, this.#sentinel, onInfoWithheld))
+    this.#nodeOf = memoized((connection) => {
+      const oversight = client.cluster ? { tenure: new Tenure() } : { sentinel: this.#sentinel }
+      return new RedisNode(connection, oversight, onInfoWithheld)
+    })
     if (client.cluster) {
       this.#cluster = client.cluster
       this.isSharded = true

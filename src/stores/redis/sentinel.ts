@@ -21,6 +21,7 @@ export class SentinelLease {
   #stamp: string | undefined
   #askedAt = Number.NEGATIVE_INFINITY
   #renewing: Promise<void> | undefined
+  #followedEpoch: string | undefined
   #rediscoveredAt = Number.NEGATIVE_INFINITY
 
   constructor(access: SentinelAccess, primary: Connection) {
@@ -62,21 +63,32 @@ export class SentinelLease {
 
   async #check(stamp: string): Promise<void> {
     const askedAt = performance.now()
-    const [record, info] = await Promise.all([
+    const [record, [info, address]] = await Promise.all([
       this.#describePrimary().catch(() => this.#describePrimary()),
-      orError(this.#primary.send([['info', 'server', 'replication']])[0]),
+      this.#describeServer(),
     ])
     if (info instanceof Error && !isWithheld(info)) throw info
     const runId = infoField(String(info), 'run_id') ?? record.runid
+    // Sentinel takes up to ten seconds to learn a run id, while an address may be translated on the way here.
+    const isNamed = record.runid === runId || address === `${record.ip}:${record.port}`
     const wasPromoted = infoField(String(info), 'second_repl_offset') !== '-1'
     const isSettling = wasPromoted && Number(record['role-reported-time']) < SETTLING_MS
-    if (record.runid !== runId || isSettling || record.flags.includes('failover_in_progress')) {
+    if (!isNamed || isSettling || record.flags.includes('failover_in_progress')) {
       this.#stamp = undefined
-      if (record.runid && record.runid !== runId) this.rediscover()
+      // Without a run id the client may be in the right place already, so it is sent looking only once per failover.
+      if (!isNamed && (record.runid || this.#followedEpoch !== record['config-epoch'])) {
+        this.#followedEpoch = record['config-epoch']
+        this.rediscover()
+      }
       throw new Error('Sentinel does not name this server as a settled primary')
     }
     this.#stamp = stamp
     this.#askedAt = askedAt
+  }
+
+  async #describeServer(): Promise<[info: unknown, address: string | undefined]> {
+    const info = await orError(this.#primary.send([['info', 'server', 'replication']])[0])
+    return [info, this.#access.connectedTo()]
   }
 
   async #describePrimary(): Promise<Record<string, string>> {

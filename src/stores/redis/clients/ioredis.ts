@@ -49,7 +49,12 @@ export function fromIoRedis(client: IoRedis): Client {
   const rediscover = (): void => {
     if (client.status === 'ready') client.disconnect(true)
   }
-  return { ...common, connection: connectionOf(client), sentinel: { primaryName: name, connect, rediscover } }
+  const connectedTo = (): string => `${client.stream?.remoteAddress}:${client.stream?.remotePort}`
+  return {
+    ...common,
+    connection: connectionOf(client),
+    sentinel: { primaryName: name, connectedTo, connect, rediscover },
+  }
 }
 
 /** A view of the client without its options: no key prefix, and no automatic pipeline to reorder commands. */

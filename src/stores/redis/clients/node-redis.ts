@@ -3,7 +3,7 @@ import { type Client, type Command, type Connection, ignore, memoized, type OwnC
 interface Options {
   readonly keyPrefix?: string
   readonly database?: number
-  readonly socket?: object
+  readonly socket?: { readonly host?: string; readonly port?: number }
 }
 
 export interface NodeRedis {
@@ -116,7 +116,12 @@ function sentinelAccess(sentinel: NodeRedisSentinel): Omit<Client & { cluster?: 
   // The client keeps its options private, but hands them to the constructor of a duplicate.
   const recorder = Object.create({ constructor: Object }, { _self: { value: sentinel._self } })
   const options = sentinel.duplicate.call(recorder) as unknown as SentinelOptions
-  const primary = (): Promise<NodeRedis> => sentinel._execute(false, async (client) => client)
+  let latest: NodeRedis | undefined
+  const primary = async (): Promise<NodeRedis> => {
+    latest = await sentinel._execute(false, async (client) => client)
+    return latest
+  }
+  const connectedTo = (): string => `${latest?.options?.socket?.host}:${latest?.options?.socket?.port}`
   let attempts = 0
   const connect = (onLost: () => void): OwnConnection => {
     const { sentinelRootNodes: nodes, sentinelClientOptions: own } = options
@@ -128,6 +133,6 @@ function sentinelAccess(sentinel: NodeRedisSentinel): Omit<Client & { cluster?: 
     database: options.nodeClientOptions?.database ?? 0,
     connection: connectionThrough(primary),
     // This client follows Sentinel's events by itself.
-    sentinel: { primaryName: options.name, connect, rediscover: ignore },
+    sentinel: { primaryName: options.name, connectedTo, connect, rediscover: ignore },
   }
 }

@@ -19,6 +19,8 @@ export interface OwnConnection {
 
 export interface SentinelAccess {
   readonly primaryName: string
+  /** `host:port` of the server that the client last used as its primary. */
+  connectedTo(): string | undefined
   /** Each call tries another Sentinel, where the client knows of several. */
   connect(onLost: () => void): OwnConnection
   /** Asks the client to look for the primary again. */

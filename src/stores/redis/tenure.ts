@@ -1,0 +1,39 @@
+import slotOf from 'cluster-key-slot'
+import { STAMP_BYTES } from './format.ts'
+
+/**
+ * A Cluster node's hold on its slots, from `CLUSTER NODES`.
+ *
+ * A slot can migrate away, lose an invalidation in a failover there, and come back with records that bear this node's
+ * stamp. Gaining slots from a newer owner raises the node's configuration epoch, so the epoch is made part of the stamp.
+ */
+export class Tenure {
+  #epoch = 0
+  #highestEpoch = 0
+  /** Undefined where the command is withheld. */
+  #ranges: (readonly [from: number, to: number])[] | undefined
+
+  learn(nodes: string): void {
+    const rows = nodes.split('\n').map((line) => line.split(' '))
+    const own = rows.find(([, , flags]) => flags?.includes('myself'))
+    const epochOf = (row: string[] | undefined): number => Number(row?.[6] ?? 0)
+    this.#epoch = epochOf(own)
+    this.#highestEpoch = Math.max(...rows.map(epochOf))
+    this.#ranges = own?.slice(8).flatMap((range) => {
+      const [from, to = from] = range.split('-').map(Number)
+      return Number.isNaN(from) ? [] : [[from, to] as const]
+    })
+  }
+
+  /** If the node answers for such a key, it has gained the slot since it was last asked. */
+  lacks(key: string): boolean {
+    const slot = slotOf(key)
+    return this.#ranges?.some(([from, to]) => from <= slot && slot <= to) === false
+  }
+
+  /** The epoch rises only when an import ends, so a slot that is still arriving has a stamp of its own. */
+  vary(stamp: string, isImporting: boolean): string {
+    const varied = Number.parseInt(stamp, 16) + (isImporting ? -1 - this.#highestEpoch : this.#epoch)
+    return Number.isNaN(varied) ? stamp : (varied >>> 0).toString(16).padStart(STAMP_BYTES, '0')
+  }
+}
