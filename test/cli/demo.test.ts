@@ -42,6 +42,7 @@ function installedWith(t, peers) {
 async function assertNothingLeft() {
   assert.deepEqual(await redis.command('KEYS', '*'), ['bystander'])
   assert.deepEqual(await postgres.query("select tablename from pg_tables where schemaname = 'public'"), [])
+  assert.deepEqual(await postgres.query('select from pg_replication_slots union all select from pg_publication'), [])
 }
 
 function assertRefused({ code, stdout, stderr }, expected) {
@@ -67,10 +68,20 @@ test('with no flags and no peers it prints a plain table in which only the textb
 test('on real servers only the textbook is stale, both cache, and nothing is left behind', async () => {
   const { code, stdout, stderr } = await demo([...SERVERS, '--seconds', '1.5', '--json']).done
   assert.equal(code, 0, stderr)
-  const { textbook, unstale } = JSON.parse(stdout)
+  const { textbook, unstale, feed } = JSON.parse(stdout)
+  assert.equal(feed.centsAfter, feed.centsBefore + 100)
   assert.ok(textbook.staleReads > 0)
   assert.equal(unstale.staleReads, 0)
   for (const { reads, writes, databaseLoads } of [textbook, unstale]) assert.ok(writes > 0 && databaseLoads < reads)
+  await assertNothingLeft()
+})
+
+test('a role that may not replicate is told so in a line, and the demo succeeds', async () => {
+  await postgres.query('create role visitor login; grant create on schema public to visitor')
+  const url = postgres.url.replace('postgres@', 'visitor@')
+  const { code, stdout, stderr } = await demo(['--postgres', url, '--seconds', '0.1']).done
+  assert.equal(code, 0, stderr)
+  assert.match(stdout, /^The bare UPDATE was skipped\..*Role visitor may not replicate\./m)
   await assertNothingLeft()
 })
 

@@ -3,6 +3,7 @@ import type { Command } from 'commander'
 import { PATIENCE_MS, within } from '../deadline.ts'
 import { describeError, printProblem, startProgress } from '../terminal.ts'
 import { serverUrl } from '../urls.ts'
+import { bareUpdate } from './feed.ts'
 import { textbookInstance, unstaleInstance } from './instances.ts'
 import { count, type DemoResult, formatReport } from './report.ts'
 import { runShop, type ShopRun, type Tally, WORKLOAD } from './shop.ts'
@@ -44,13 +45,15 @@ async function compare(flags: Flags, stage: Stage, signal: AbortSignal): Promise
     }
   }
 
-  return {
+  const result = {
     cache: cacheTitle,
     database: databaseTitle,
     workload: { ...WORKLOAD, secondsEach },
     textbook: await measure('textbook cache-aside', (db, i) => textbookInstance(db, links[i].strings, stage.name)),
     unstale: await measure('unstale', (db, i) => unstaleInstance(db, links[i].store(), stage.name)),
   }
+  if (!postgresUrl || signal.aborted) return result
+  return { ...result, feed: await bareUpdate(stage, postgresUrl, links[0].store(), database) }
 }
 
 async function demo(flags: Flags): Promise<void> {
@@ -83,7 +86,10 @@ export function addDemoCommand(program: Command): void {
     .command('demo')
     .description('run a small shop with textbook cache-aside and with unstale, and count stale reads')
     .option('--redis <url>', 'cache in this Redis, under a prefix that is removed afterwards')
-    .option('--postgres <url>', 'keep the products in this PostgreSQL, in a table that is dropped afterwards')
+    .option(
+      '--postgres <url>',
+      'keep the products in this PostgreSQL, in a table that is dropped afterwards, and watch it',
+    )
     .option('--seconds <n>', 'how long to run each cache', '2.5')
     .option('--json', 'print the result as JSON')
     .action(demo)

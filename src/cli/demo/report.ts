@@ -1,4 +1,5 @@
 import { paint } from '../terminal.ts'
+import type { FeedResult } from './feed.ts'
 import type { Tally, WORKLOAD } from './shop.ts'
 
 export interface DemoResult {
@@ -7,6 +8,7 @@ export interface DemoResult {
   readonly workload: typeof WORKLOAD & { readonly secondsEach: number }
   readonly textbook: Tally
   readonly unstale: Tally
+  readonly feed?: FeedResult
 }
 
 export const count = (n: number): string => Math.round(n).toLocaleString('en-US')
@@ -15,7 +17,15 @@ const perRead = (n: number, { reads }: Tally) => (reads === 0 ? 0 : n / reads)
 const label = (text: string) => text.padEnd(22)
 const cell = (text: string) => text.padStart(22)
 
-export function formatReport({ cache, database, workload, textbook, unstale }: DemoResult): string {
+function formatFeed(feed: FeedResult): string {
+  if ('skipped' in feed) return `\nThe bare UPDATE was skipped. ${feed.skipped}\n`
+  return `
+A bare UPDATE, with no call to the cache, changed a cached price from ${feed.centsBefore} to ${feed.centsAfter}.
+The change feed invalidated it: the new price was read ${feed.afterMs.toFixed(1)} ms after the commit.
+`
+}
+
+export function formatReport({ cache, database, workload, textbook, unstale, feed }: DemoResult): string {
   const row = (title: string, show: (tally: Tally) => string) => label(title) + show(textbook) + show(unstale)
   const stale = (tally: Tally) => {
     const share = (perRead(tally.staleReads, tally) * 100).toFixed(1)
@@ -41,5 +51,5 @@ ${row('Requests a second', (tally) => cell(count(tally.requestsPerSecond)))}
 
 A read is stale if it returns a version older than one whose write had finished
 before the read began. This shop is far more contended than most real ones.
-`
+${feed ? formatFeed(feed) : ''}`
 }
