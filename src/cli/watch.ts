@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs'
 import { pathToFileURL } from 'node:url'
 import type { Command } from 'commander'
 import type { Cache } from '../core/api.ts'
-import { INTERNALS } from '../core/internals.ts'
+import { INTERNALS, internalsOf } from '../core/internals.ts'
 import type { FeedStatus, PostgresFeedOptions } from '../feeds/postgres/api.ts'
 import { isInstalled } from './connect.ts'
 import { describeError, printProblem } from './terminal.ts'
@@ -57,6 +57,11 @@ async function watch(file: string, flags: Flags): Promise<void> {
   if (flags.drop) {
     console.log(`The slot and publication ${(await dropPostgresFeed(cache, options)).slot} are gone.`)
     return
+  }
+  if (internalsOf(cache).parts.settings.store.embedded) {
+    throw new Error(
+      'The cache is in the memory of this process, so no other would notice. Use redisStore, or watchPostgres.',
+    )
   }
   const feed = await watchPostgres(cache, options)
   const stopped = Promise.race(STOP_SIGNALS.map((signal) => once(process, signal)))

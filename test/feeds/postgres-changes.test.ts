@@ -5,7 +5,7 @@ import { startStage } from './postgres-stage.ts'
 
 // Far from the server's UTC, so that a date read in the wrong zone shows.
 process.env.TZ = 'Asia/Kolkata'
-const { sql, app, simpleTable } = await startStage({ DateStyle: 'ISO', bytea_output: 'escape' })
+const { sql, app, simpleTable } = await startStage({ DateStyle: 'German', TimeZone: 'America/Lima' })
 
 /** Caches the ids, runs `statement` behind the cache's back, and returns what is read once the feed has caught up. */
 async function afterChange({ cached }, feed, collection, ids, statement) {
@@ -34,16 +34,6 @@ test('updates, inserts over "not found", deletes and key changes invalidate thei
   await kept(3)
   assert.deepEqual(await change([1, 3], 'truncate plain'), [null, null])
   assert.deepEqual(errors, [])
-})
-
-test('a change arrives without sync, in the near cache of another process too', async (t) => {
-  const define = await simpleTable('nearby')
-  await watching(t, define)
-  const other = app(t)
-  const items = define(other, { near: true })
-  await until(async () => (await items.get(1)) && other.cache.stats().nearby.nearHits > 0)
-  await sql("update nearby set value = 'new'")
-  await until(async () => (await items.get(1)) === 'new')
 })
 
 test('a rolled-back change and an unwatched table invalidate nothing', async (t) => {
@@ -258,4 +248,15 @@ test('a transaction of many batches invalidates every row, and only those', asyn
   assert.deepEqual(values, ['new', 'new', 'new'])
   assert.equal(cache.stats().bulk.invalidations - before, 59_999)
   await kept(1)
+})
+
+// Last: once Redis has had a near cache, each new prefix waits out one lease.
+test('a change arrives without sync, in the near cache of another process too', async (t) => {
+  const define = await simpleTable('nearby')
+  await watching(t, define)
+  const other = app(t)
+  const items = define(other, { near: true })
+  await until(async () => (await items.get(1)) && other.cache.stats().nearby.nearHits > 0)
+  await sql("update nearby set value = 'new'")
+  await until(async () => (await items.get(1)) === 'new')
 })

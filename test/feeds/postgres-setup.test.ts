@@ -4,7 +4,7 @@ import { inspect } from 'node:util'
 import { dropPostgresFeed } from '../../src/feeds/postgres/index.ts'
 import { freePort } from '../support/ports.ts'
 import { until } from '../support/wait.ts'
-import { startStage } from './postgres-stage.ts'
+import { openPool, startStage } from './postgres-stage.ts'
 
 const { postgres, pool, sql, app, simpleTable, session, configure } = await startStage()
 
@@ -93,12 +93,17 @@ test('a role without privileges gets the SQL that lets it watch tables it does n
   await assertInvalidates(shop, await watch(), items)
 })
 
-test('a feed that could become the synchronous standby is refused', async (t) => {
+test('a feed that could become the synchronous standby is refused, or stops', async (t) => {
   const shop = app(t)
   ;(await simpleTable('starred'))(shop)
   await configure('synchronous_standby_names', '*')
   t.after(() => configure('synchronous_standby_names', ''))
   await assertRefused(shop.watch, /synchronous_standby_names matches the feed/)
+
+  await configure('synchronous_standby_names', '')
+  await shop.watch()
+  await configure('synchronous_standby_names', '*')
+  await shop.reported(/synchronous_standby_names matches the feed/)
 })
 
 test('a table that loses its key leaves the publication, and its collection reads the loader', async (t) => {
@@ -169,6 +174,43 @@ test('the slot and publication can be dropped, but not from under a running feed
   await until(drop)
   assert.deepEqual(await everything(), before)
   await drop()
+})
+
+test('a feed closed while its slot waits for an open transaction can be dropped', async (t) => {
+  const before = await everything()
+  const shop = app(t)
+  ;(await simpleTable('waiting'))(shop)
+  await (await session(t)).query('begin; select pg_current_xact_id()')
+  const starting = shop.watch().then(
+    (feed) => feed.close(),
+    ({ code }) => assert.equal(code, 'CLOSED'),
+  )
+  await until(async () => (await everything()).length === before.length + 2)
+  await shop.cache.close()
+  await starting
+  await until(() => dropPostgresFeed(shop.cache, { connection: postgres.url }))
+  assert.deepEqual(await everything(), before)
+})
+
+test('two feeds share the rules of one collection between two databases', async (t) => {
+  await simpleTable('here')
+  await sql('create database elsewhere')
+  const connection = `${postgres.url.slice(0, -'postgres'.length)}elsewhere`
+  const elsewhere = openPool(connection)
+  await elsewhere.query('create table there (id int primary key)')
+  const shop = app(t)
+  const items = shop.define('here', 'select value from here where id = $1', [
+    { table: 'here', id: 'id' },
+    { table: 'there', id: 'id' },
+  ])
+  const first = await shop.watch({ tables: ['here'] })
+  await items.get(1)
+  assert.equal((await shop.look(items, 1)).isHit, false)
+  const second = await shop.watch({ connection, tables: ['there'] })
+  await assertInvalidates(shop, first, items)
+  await elsewhere.query('insert into there values (1)')
+  await second.sync()
+  assert.equal((await shop.look(items, 1)).isHit, false)
 })
 
 test('bad options are named, and no error holds the password', async (t) => {

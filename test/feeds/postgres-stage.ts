@@ -1,4 +1,7 @@
 import assert from 'node:assert/strict'
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { join } from 'node:path'
 import { after } from 'node:test'
 import { Redis } from 'ioredis'
 import pg from 'pg'
@@ -93,3 +96,21 @@ export async function startStage(settings = {}) {
 
   return { postgres, redis, pool, sql, app, simpleTable, session, configure }
 }
+
+/** Runs `unstale watch` in a process of its own. */
+export function startWatch(t, args, env = {}) {
+  const main = join(import.meta.dirname, '../../src/cli/main.ts')
+  const options = { env: { PATH: process.env.PATH, ...env } }
+  const child = spawn(process.execPath, ['--import', 'tsx', main, 'watch', ...args], options)
+  t.after(() => child.kill('SIGKILL'))
+  const output = { stdout: '', stderr: '' }
+  for (const name of ['stdout', 'stderr']) child[name].on('data', (chunk) => (output[name] += chunk))
+  const done = once(child, 'close').then(([code]) => ({ code, ...output }))
+  async function active() {
+    await until(() => output.stdout || child.exitCode !== null)
+    assert.match(output.stdout, /^active/, output.stderr)
+  }
+  return { child, done, active }
+}
+
+export const SIDECAR = join(import.meta.dirname, 'postgres-sidecar.ts')

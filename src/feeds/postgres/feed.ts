@@ -47,11 +47,17 @@ export class Feed implements PostgresFeed {
 
   /** Waits until the cache can serve. A store that is down, or a long transaction, only delays that. */
   async started(): Promise<void> {
-    const giveUp = (): boolean => this.#lastFault !== undefined || this.#isStandby
-    await this.#awaitWatermarks(START_MS, giveUp)
-    if (!this.#lastFault?.code.startsWith('FEED_')) return
-    await this.close()
-    throw this.#lastFault
+    const giveUp = (): boolean => {
+      this.#internals.checkOpen()
+      return this.#lastFault !== undefined || this.#isStandby
+    }
+    try {
+      await this.#awaitWatermarks(START_MS, giveUp)
+      if (this.#lastFault?.code.startsWith('FEED_')) throw this.#lastFault
+    } catch (error) {
+      await this.close()
+      throw error
+    }
   }
 
   async sync(options: { readonly timeout?: Duration | undefined } = {}): Promise<void> {

@@ -6,10 +6,9 @@ import { type Internals, internalsOf } from '../../core/internals.ts'
 import { pollUntil } from '../pipeline.ts'
 import { Watches } from '../rules.ts'
 import type { PostgresFeed, PostgresFeedOptions } from './api.ts'
-import { readServer } from './catalog.ts'
 import { clientSettings, slotName, tryLock } from './connection.ts'
 import { Feed, withControl } from './feed.ts'
-import { dropSlot } from './publication.ts'
+import { dropSlot, endReader } from './publication.ts'
 import { setupError, survey } from './survey.ts'
 
 export type {
@@ -46,8 +45,7 @@ export async function dropPostgresFeed(cache: Cache, options: PostgresFeedOption
   const internals = internalsOf(cache)
   return withControl(checkOptions(options, 'dropPostgresFeed'), async (client) => {
     const slot = await slotOf(client, internals, options)
-    const isFree = async (): Promise<boolean> =>
-      (await tryLock(client, slot)) && !(await readServer(client, slot)).slot?.isActive
+    const isFree = async (): Promise<boolean> => (await tryLock(client, slot)) && !(await endReader(client, slot))
     if (!(await pollUntil(internals, isFree, RELEASE_MS))) {
       throw new UnstaleError('FEED_SETUP', `A feed is still reading slot ${slot}.`, 'Close it in every process first.')
     }

@@ -35,3 +35,9 @@ export async function dropSlot(client: pg.Client, slot: string): Promise<void> {
     slot,
   ])
 }
+
+/** False if the slot had no reader. A closed feed's session lingers for as long as it waits to create the slot. */
+export async function endReader(client: pg.Client, slot: string): Promise<boolean> {
+  const end = 'SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1 AND active'
+  return (await client.query(end, [slot])).rows.length > 0
+}

@@ -1,6 +1,7 @@
 import type pg from 'pg'
 import { type Internals, moment } from '../../core/internals.ts'
 import { Alarm } from '../alarm.ts'
+import { feedFault } from '../faults.ts'
 import { type Heartbeat, Pipeline, pollUntil } from '../pipeline.ts'
 import type { Watches } from '../rules.ts'
 import { Visibility } from '../visibility.ts'
@@ -46,9 +47,9 @@ export class Term {
     this.#stream = new Stream(seat.settings, runtime, this.end)
   }
 
-  /** Rejects with the reason that the term ended. */
-  async run(): Promise<never> {
-    const { control, slot, watches } = this.#seat
+  /** Rejects with the reason that the term ended, unless it has removed that reason itself. */
+  async run(): Promise<void> {
+    const { internals, control, slot, watches } = this.#seat
     try {
       const coverage = await this.#start()
       while (!this.#fault) {
@@ -59,8 +60,11 @@ export class Term {
       this.end(error)
     }
     const error = this.#fault?.error
-    if (Object(error).code === UNDEFINED_OBJECT) await this.#released().then(() => dropSlot(control, slot))
-    throw error
+    if (Object(error).code !== UNDEFINED_OBJECT) throw error
+    await this.#released()
+    await dropSlot(control, slot)
+    const remedy = 'It gets a new one, and clears its collections.'
+    internals.parts.link.report(feedFault(error, "The PostgreSQL feed's slot cannot be read", remedy))
   }
 
   beatNow(): void {
