@@ -1,12 +1,13 @@
 /** One application process: reads and writes through the cache until told to finish, and reports every call. */
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
+import { replicaReader, watchPostgres } from '../../src/feeds/postgres/index.ts'
 import { createCache } from '../../src/index.ts'
 import { redisStore } from '../../src/stores/redis/index.ts'
 import { connect } from '../support/clients.ts'
 import { until } from '../support/wait.ts'
 import {
-  COLLECTIONS,
+  collectionsOf,
   DEADLINE_MS,
   FAILED,
   FOREIGN,
@@ -25,17 +26,19 @@ const WRITERS = 4
 const BURST = 16
 const REPORT_EVERY_MS = 100
 
-const { lane, seed, subject, clientName, address, databaseUrl, readsPerSecond, writesPerSecond } = JSON.parse(
-  process.argv[2],
-)
+const { lane, seed, subject, clientName, address, databaseUrl, standbyUrl, readsPerSecond, writesPerSecond } =
+  JSON.parse(process.argv[2])
 process.on('disconnect', () => process.exit())
+const COLLECTIONS = collectionsOf(subject)
 const random = seeded(seed, lane)
 const recorder = new Recorder()
 let isRunning = true
 let diesAfterCommit = false
 
-const pool = new pg.Pool({ connectionString: databaseUrl, max: 4 })
-pool.on('error', () => {}).on('connect', (connection) => connection.on('error', () => {}))
+const [pool, standby] = [databaseUrl, standbyUrl].map((connectionString) =>
+  new pg.Pool({ connectionString, max: 4 }).on('error', () => {}).on('connect', (one) => one.on('error', () => {})),
+)
+const replicas = replicaReader({ primary: pool, replicas: [standby], onError: recorder.onError })
 const { client } = await until(() => connect(clientName, address))
 const cache =
   subject === 'textbook' ? textbookCache(client) : createCache({ store: redisStore(client), onError: recorder.onError })
@@ -55,26 +58,30 @@ const rowValue = (name, id, version, loadedAt) => ({
 })
 const tagsOf = (name, id) => [`${name}:${id}`, `${name} group ${id % TAG_GROUPS}`]
 
-function define({ name, near, tagged, batches }) {
+function define({ name, near, tagged, batches, fed, replicated }) {
   const select = { name: `select ${name}`, text: `SELECT id, version FROM ${name} WHERE id = ANY($1)` }
-  async function loadMany(ids) {
+  async function loadMany(ids, context) {
     const loadedAt = now()
-    const { rows } = await pool.query(select, [ids]).catch(fromDatabase)
+    const query = (database) => database.query(select, [ids])
+    const { rows } = await (replicated ? replicas.read(context, query) : query(pool)).catch(fromDatabase)
     await dawdle()
     const versions = new Map(rows.map(({ id, version }) => [id, version]))
     return new Map(ids.map((id) => [id, rowValue(name, id, versions.get(id) ?? 0, loadedAt)]))
   }
   const options = {
-    load: async (id) => (await loadMany([id])).get(id),
+    load: async (id, context) => (await loadMany([id], context)).get(id),
     loadMany: batches ? loadMany : undefined,
     tags: tagged ? (id) => tagsOf(name, id) : undefined,
     ttl: TTL_MS,
     near,
+    dependsOn: fed ? [{ table: name, id: 'id' }] : undefined,
+    trackWrites: replicated,
   }
   return cache.define(name, options, [...Array(ROWS).keys()])
 }
 
 const collections = COLLECTIONS.map(define)
+if (subject === 'unstale') void until(() => watchPostgres(cache, { connection: databaseUrl }), Number.POSITIVE_INFINITY)
 
 async function readBurst() {
   const index = Math.floor(random.between(0, COLLECTIONS.length))
@@ -102,12 +109,14 @@ const WAYS = {
   guardTags: (_, __, commit, tag) => cache.write((write) => write.guardTags([tag]).then(commit)),
   invalidate: (collection, id, commit) => commit().then(() => collection.invalidate(id)),
   tag: (_, __, commit, tag) => commit().then(() => cache.invalidateTags([tag])),
+  bare: (_, __, commit) => commit(),
   clear: (collection, _, commit) => commit().then(() => collection.clear()),
 }
 
 function chooseWay({ ways }) {
   if (subject === 'textbook') return random.pick(ways.filter((way) => way === 'invalidate' || way === 'tag'))
-  return random.chance(0.005) ? 'clear' : random.pick(ways)
+  if (ways.length > 1 && random.chance(0.005)) return 'clear'
+  return random.pick(ways.filter((way) => way !== 'writeThrough' || collections[0].writeThrough))
 }
 
 function writeOne() {
@@ -148,7 +157,9 @@ async function repeat(task, perSecond) {
 }
 
 const report = (extra = {}) =>
-  new Promise((resolve) => process.send({ ...recorder.take(), stats: cache.stats(), ...extra }, resolve))
+  new Promise((resolve) =>
+    process.send({ ...recorder.take(), stats: { ...cache.stats(), standby: replicas.stats() }, ...extra }, resolve),
+  )
 
 const loops = [
   ...Array.from({ length: READERS }, () => repeat(readBurst, readsPerSecond / BURST / READERS)),

@@ -123,4 +123,13 @@ export const OUTER_FAULTS = [
       }),
   },
   { name: 'crash of PostgreSQL', inject: ({ postgres }) => postgres.kill().then(() => postgres.restart()) },
+  { name: 'crash of the standby', inject: ({ standby }) => standby.kill().then(() => standby.restart()) },
+  {
+    name: 'paused replay on the standby',
+    async inject({ standby, random }) {
+      await standby.query('SELECT pg_wal_replay_pause()')
+      await sleep(random.between(500, 2_500))
+      await standby.query('SELECT pg_wal_replay_resume()')
+    },
+  },
 ]

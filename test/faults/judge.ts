@@ -24,6 +24,7 @@ export function addCounts(totals, counts) {
 /** Feeds the applications' reports to the history checker a window at a time, and forgets what it has judged. */
 export class Judge {
   readonly operations = { reads: 0, writes: 0, ok: 0, failed: 0, unknown: 0 }
+  readonly writesByWay = {}
   /** By promise. */
   readonly violations = {}
   readonly timelines = []
@@ -49,6 +50,7 @@ export class Judge {
     this.#reports.push({ app, at: report.at, reads: report.reads })
     for (const recorded of report.writes) {
       const { key, way, beganAt, endedAt, outcome, version, committedAt, ownMs } = recorded
+      addCounts(this.writesByWay, { [way]: 1 })
       const isGuarded = GUARDED_WAYS.includes(way)
       const maxLag = way === 'bare' ? MAX_LAG_MS : undefined
       const lane = `${app.lane} (${way})`

@@ -15,7 +15,7 @@ export const TAG_GROUPS = 30
  */
 export const DEADLINE_MS = { read: 10_000, invalidation: 5_000, write: 10_000 }
 
-const BY_ID = ['write', 'invalidate']
+const BY_ID = ['write', 'writeThrough', 'invalidate']
 const BY_TAG = ['tag', 'guardTags']
 
 /** Each has a table of its name, and is changed in each of its `ways`. */
@@ -24,7 +24,13 @@ export const COLLECTIONS = [
   { name: 'near', ways: BY_ID, near: true, batches: true },
   { name: 'tagged', ways: [...BY_ID, ...BY_TAG], tagged: true, batches: true },
   { name: 'tagged_near', ways: [...BY_ID, ...BY_TAG], tagged: true, near: true, batches: true },
+  { name: 'fed', ways: ['bare'], fed: true, near: true, batches: true },
+  { name: 'replicated', ways: BY_ID, replicated: true, batches: true },
 ]
+
+/** Textbook cache-aside has no answer to a change feed or a standby, and is not held to one. */
+export const collectionsOf = (subject) =>
+  COLLECTIONS.filter(({ fed, replicated }) => subject === 'unstale' || !(fed || replicated))
 
 export const GUARDED_WAYS = ['write', 'writeThrough', 'guardTags']
 

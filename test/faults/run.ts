@@ -8,6 +8,7 @@ import { addCounts, Judge } from './judge.ts'
 import { COLLECTIONS, now, ROWS, seeded } from './plan.ts'
 
 const WINDOW_MS = 500
+const STANDBY_LAG_MS = 100
 const MEMORY_SAMPLES = 30
 
 export const DEFAULTS = {
@@ -26,15 +27,18 @@ export const DEFAULTS = {
 export async function runFaults(options) {
   const settings = { ...DEFAULTS, ...options }
   const { topology, subject, seed, readsPerSecond, writesPerSecond } = settings
-  const [redis, postgres] = await Promise.all([DEPLOYMENTS[topology](), startDatabase()])
+  const [redis, { postgres, standby }] = await Promise.all([DEPLOYMENTS[topology](), startDatabase()])
   const incidents = []
   const judge = new Judge(incidents)
   const { address } = redis
-  const apps = new Fleet({ subject, seed, address, databaseUrl: postgres.url, readsPerSecond, writesPerSecond }, judge)
+  const apps = new Fleet(
+    { subject, seed, address, databaseUrl: postgres.url, standbyUrl: standby.url, readsPerSecond, writesPerSecond },
+    judge,
+  )
   const judging = setInterval(() => judge.judgeUntil(Math.min(now(), apps.completeUntil())), WINDOW_MS)
   try {
     await apps.started()
-    const world = { ...settings, redis, postgres, apps, incidents, endsAt: now() + settings.seconds * 1_000 }
+    const world = { ...settings, redis, postgres, standby, apps, incidents, endsAt: now() + settings.seconds * 1_000 }
     const [memory, ...mishaps] = await Promise.all([
       sampleMemory(world),
       inject(world, 'Redis faults', [...SERVER_FAULTS, ...redis.faults, ...redis.faults], redis.settle),
@@ -48,7 +52,7 @@ export async function runFaults(options) {
     return { settings, judge, faults, stats: apps.stats(), heap, ...memory, breakdowns }
   } finally {
     clearInterval(judging)
-    await Promise.all([apps.kill(), redis.stop(), postgres.stop()])
+    await Promise.all([apps.kill(), redis.stop(), postgres.stop(), standby.stop()])
   }
 }
 
@@ -59,7 +63,8 @@ async function startDatabase() {
       CREATE TABLE ${name} (id int PRIMARY KEY, version int NOT NULL);
       INSERT INTO ${name} SELECT id, 1 FROM generate_series(0, ${ROWS - 1}) id`)
   }
-  return postgres
+  const standby = await startPostgres({ standbyOf: postgres, settings: { recovery_min_apply_delay: STANDBY_LAG_MS } })
+  return { postgres, standby }
 }
 
 /** Deals the faults like cards, so that each comes once before any comes again. Returns what went wrong, if anything. */

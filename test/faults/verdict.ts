@@ -1,5 +1,5 @@
 /** What a run's result amounts to, and how it is printed. */
-import { COLLECTIONS, TTL_MS } from './plan.ts'
+import { COLLECTIONS, collectionsOf, TTL_MS } from './plan.ts'
 
 /** Below this, a run says little about the cache: reads that go to the database are always fresh. */
 const MIN_HIT_SHARE = 0.25
@@ -37,13 +37,14 @@ export function objections(result) {
   const { settings, judge, stats, lastingKeys, breakdowns } = result
   const found = [...breakdowns]
   if (Object.keys(judge.violations).length > 0) found.push(`Violations: ${listed(judge.violations)}.`)
-  for (const { name, near } of COLLECTIONS) {
+  for (const { name, near } of collectionsOf(settings.subject)) {
     const own = stats[name] ?? { hits: 0, nearHits: 0, misses: 0 }
     if (share(own.hits, own) < MIN_HIT_SHARE) found.push(`Collection ${name} hardly hit the cache.`)
     else if (near && settings.subject === 'unstale' && share(own.nearHits, own) < MIN_HIT_SHARE / 5) {
       found.push(`Collection ${name} hardly hit the near cache.`)
     }
   }
+  if (settings.subject === 'unstale' && !stats.standby?.replicaReads) found.push('No load read the standby.')
   if (judge.operations.writes === 0) found.push('Nothing was written.')
   for (const name of Object.keys(judge.errors)) if (name.includes('unexpectedly')) found.push(`A call was ${name}.`)
   if (lastingKeys > MAX_LASTING_KEYS) found.push(`Redis held ${lastingKeys} keys without an expiry.`)
@@ -70,7 +71,9 @@ export function describe(result) {
   })
   const rows = [
     ['Checked', `${count(reads)} reads and ${count(writes)} writes: ${listed(outcomes)}`],
+    ['Writes', listed(judge.writesByWay)],
     ['Hits', hits.join(', ')],
+    ['Standby', listed(stats.standby ?? {})],
     ['Faults', `${sum(Object.values(faults))}: ${listed(faults)}`],
     ['Errors', listed(judge.errors)],
     ['Slowest', `read ${count(judge.slowestMs.read)} ms, write ${count(judge.slowestMs.write)} ms`],
