@@ -21,10 +21,10 @@ import {
 import { Recorder } from './recorder.ts'
 import { textbookCache } from './textbook.ts'
 
-const READERS = 6
+const READERS = 8
 const WRITERS = 4
-const BURST = 16
-const REPORT_EVERY_MS = 100
+const BURST = 100
+const REPORT_EVERY_MS = 250
 
 const { lane, seed, subject, clientName, address, databaseUrl, standbyUrl, readsPerSecond, writesPerSecond } =
   JSON.parse(process.argv[2])
@@ -86,7 +86,7 @@ if (subject === 'unstale') void until(() => watchPostgres(cache, { connection: d
 async function readBurst() {
   const index = Math.floor(random.between(0, COLLECTIONS.length))
   // A trickle of ids that never come again shows up whatever is kept for ever.
-  const nextId = () => (random.chance(0.005) ? Math.floor(random.between(ROWS, 2 ** 31)) : random.skewed(ROWS))
+  const nextId = () => (random.chance(0.001) ? Math.floor(random.between(ROWS, 2 ** 31)) : random.skewed(ROWS))
   const ids = Array.from({ length: BURST }, nextId)
   async function read(some, call) {
     const ends = some.map((id) => recorder.beginRead(index, id))

@@ -46,10 +46,12 @@ const startedAt = now()
 
 async function runAll(overrides) {
   const run = (name) => {
-    const onIncident = ({ at, text }) =>
-      verbose && console.log(`${((at - startedAt) / 1_000).toFixed(1)} ${name}: ${text}`)
+    const say = (text) => console.log(`${((now() - startedAt) / 1_000).toFixed(1).padStart(6)} s  ${name}: ${text}`)
+    const onIncident = ({ text }) => verbose && say(text)
+    const onProgress = ({ operations, violations }) =>
+      say(`${operations.reads + operations.writes} operations, ${sum(Object.values(violations))} violations`)
     const pace = { readsPerSecond: reads, writesPerSecond: writes, calmMs: calm }
-    return runFaults({ ...chosen, ...pace, topology: name, onIncident, ...overrides })
+    return runFaults({ ...chosen, ...pace, topology: name, onIncident, onProgress, ...overrides })
   }
   return Promise.all(topology.map(run))
 }

@@ -7,7 +7,8 @@ import { Fleet } from './fleet.ts'
 import { addCounts, Judge } from './judge.ts'
 import { COLLECTIONS, now, ROWS, seeded } from './plan.ts'
 
-const WINDOW_MS = 500
+const WINDOW_MS = 1_000
+const PROGRESS_EVERY_MS = 10_000
 const STANDBY_LAG_MS = 100
 const MEMORY_SAMPLES = 30
 
@@ -16,11 +17,12 @@ export const DEFAULTS = {
   seed: 1,
   seconds: 600,
   readsPerSecond: 9_000,
-  writesPerSecond: 60,
+  writesPerSecond: 40,
   /** The mean time of health after a fault, in each of the two lists. */
-  calmMs: 3_000,
+  calmMs: 3_400,
   only: /./,
   onIncident() {},
+  onProgress() {},
 }
 
 /** One bounded run on one topology, with servers and processes of its own. */
@@ -36,6 +38,7 @@ export async function runFaults(options) {
     judge,
   )
   const judging = setInterval(() => judge.judgeUntil(Math.min(now(), apps.completeUntil())), WINDOW_MS)
+  const progress = setInterval(() => settings.onProgress(judge), PROGRESS_EVERY_MS)
   try {
     await apps.started()
     const world = { ...settings, redis, postgres, standby, apps, incidents, endsAt: now() + settings.seconds * 1_000 }
@@ -52,6 +55,7 @@ export async function runFaults(options) {
     return { settings, judge, faults, stats: apps.stats(), heap, ...memory, breakdowns }
   } finally {
     clearInterval(judging)
+    clearInterval(progress)
     await Promise.all([apps.kill(), redis.stop(), postgres.stop(), standby.stop()])
   }
 }
