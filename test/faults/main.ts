@@ -10,7 +10,7 @@ import { now } from './plan.ts'
 import { DEFAULTS, runFaults } from './run.ts'
 import { describe, objections, sum } from './verdict.ts'
 
-const CONTROL_SECONDS = 10
+const CONTROL_SECONDS = 12
 const TOPOLOGIES = Object.keys(DEPLOYMENTS)
 
 const wholeNumber = (least, most) => (text) => {
@@ -28,7 +28,11 @@ function pattern(text) {
 
 const { topology, control, verbose, html, reads, writes, calm, ...chosen } = new Command('npm run faults --')
   .description('Injects faults into real Redis and PostgreSQL under load, and checks every call against the promises.')
-  .addOption(new Option('--topology <names...>', 'run side by side').choices(TOPOLOGIES).default(TOPOLOGIES))
+  .addOption(
+    new Option('--topology <names...>', 'the first runs throughout, the others in turn')
+      .choices(TOPOLOGIES)
+      .default(TOPOLOGIES),
+  )
   .addOption(new Option('--subject <name>', 'the cache to judge').choices(['unstale', 'textbook']).default('unstale'))
   .option('--seed <number>', 'decides the faults and the workload', wholeNumber(0, 2 ** 32), randomInt(1e6))
   .option('--seconds <number>', 'length of the run', wholeNumber(1, 86_400), DEFAULTS.seconds)
@@ -44,16 +48,24 @@ const { topology, control, verbose, html, reads, writes, calm, ...chosen } = new
 
 const startedAt = now()
 
+/** The first topology runs throughout, and the others take turns beside it: two cores cannot carry three at once. */
 async function runAll(overrides) {
-  const run = (name) => {
+  const { seconds } = { ...chosen, ...overrides }
+  const run = (name, seconds) => {
     const say = (text) => console.log(`${((now() - startedAt) / 1_000).toFixed(1).padStart(6)} s  ${name}: ${text}`)
     const onIncident = ({ text }) => verbose && say(text)
     const onProgress = ({ operations, violations }) =>
       say(`${operations.reads + operations.writes} operations, ${sum(Object.values(violations))} violations`)
     const pace = { readsPerSecond: reads, writesPerSecond: writes, calmMs: calm }
-    return runFaults({ ...chosen, ...pace, topology: name, onIncident, onProgress, ...overrides })
+    return runFaults({ ...chosen, ...pace, topology: name, onIncident, onProgress, ...overrides, seconds })
   }
-  return Promise.all(topology.map(run))
+  const [first, ...others] = new Set(topology)
+  async function takeTurns() {
+    const results = []
+    for (const name of others) results.push(await run(name, Math.ceil(seconds / others.length)))
+    return results
+  }
+  return (await Promise.all([run(first, seconds), takeTurns()])).flat()
 }
 
 function draw(results) {

@@ -10,16 +10,16 @@ import { COLLECTIONS, now, ROWS, seeded } from './plan.ts'
 const WINDOW_MS = 1_000
 const PROGRESS_EVERY_MS = 10_000
 const STANDBY_LAG_MS = 100
-const MEMORY_SAMPLES = 30
+const MEMORY_SAMPLES = 50
 
 export const DEFAULTS = {
   subject: 'unstale',
   seed: 1,
   seconds: 600,
-  readsPerSecond: 9_000,
-  writesPerSecond: 40,
+  readsPerSecond: 13_000,
+  writesPerSecond: 50,
   /** The mean time of health after a fault, in each of the two lists. */
-  calmMs: 3_400,
+  calmMs: 2_400,
   only: /./,
   onIncident() {},
   onProgress() {},

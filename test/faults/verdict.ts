@@ -20,16 +20,20 @@ const listed = (counts) =>
     .map(([name, number]) => `${name} ${count(number)}`)
     .join(', ') || 'none'
 
-/** The median of each fifth of the run. The first is the warm-up; the last may exceed the second by a tenth and 1 MiB. */
-export function trend(samples) {
+/** A level for each fifth of the run. The first is the warm-up; the last may exceed the second by a tenth and 1 MiB. */
+export function trend(samples, levelOf = median) {
   const fifth = (index) => samples.slice((index * samples.length) / 5, ((index + 1) * samples.length) / 5)
-  const medians = [0, 1, 2, 3, 4].map((index) => median(fifth(index)))
-  return { medians, isFlat: medians[4] <= 1.1 * medians[1] + MIB }
+  const levels = [0, 1, 2, 3, 4].map((index) => levelOf(fifth(index)))
+  return { levels, isFlat: levels[4] <= 1.1 * levels[1] + MIB }
 }
 
+/** Calls that wait out a fault swell a heap for a while, but a leak raises its floor. A flush hides the floor of Redis. */
 const memoryOf = ({ heap, redisBytes }) => [
-  ...Object.entries(heap).map(([lane, samples]) => [`heap of ${lane}`, samples]),
-  ['data in Redis', redisBytes],
+  ...Object.entries(heap).map(([lane, samples]) => [
+    `least heap of ${lane}`,
+    trend(samples, (some) => Math.min(...some)),
+  ]),
+  ['median data in Redis', trend(redisBytes)],
 ]
 
 /** Why the run is no pass. Empty if it is one. */
@@ -49,7 +53,7 @@ export function objections(result) {
   for (const name of Object.keys(judge.errors)) if (name.includes('unexpectedly')) found.push(`A call was ${name}.`)
   if (lastingKeys > MAX_LASTING_KEYS) found.push(`Redis held ${lastingKeys} keys without an expiry.`)
   if (settings.seconds < MIN_SECONDS_FOR_MEMORY) return found
-  for (const [what, samples] of memoryOf(result)) if (!trend(samples).isFlat) found.push(`The ${what} grew.`)
+  for (const [what, { isFlat }] of memoryOf(result)) if (!isFlat) found.push(`The ${what} grew.`)
   return found
 }
 
@@ -62,11 +66,10 @@ export function describe(result) {
       ([name, own]) =>
         `${name} ${percent(share(own.hits, own))}${own.nearHits ? ` (${percent(share(own.nearHits, own))} near)` : ''}`,
     )
-  const memory = memoryOf(result).map(([what, samples]) => {
-    const { medians, isFlat } = trend(samples)
+  const memory = memoryOf(result).map(([what, { levels, isFlat }]) => {
     return [
       '',
-      `${what}: ${medians.map((bytes) => (bytes / MIB).toFixed(1)).join(' → ')} MiB, ${isFlat ? 'flat' : 'GREW'}`,
+      `${what}: ${levels.map((bytes) => (bytes / MIB).toFixed(1)).join(' → ')} MiB, ${isFlat ? 'flat' : 'GREW'}`,
     ]
   })
   const rows = [
@@ -81,7 +84,7 @@ export function describe(result) {
     ['Violations', listed(judge.violations)],
     ...(settings.seconds < MIN_SECONDS_FOR_MEMORY
       ? [['Memory', `not judged in under ${MIN_SECONDS_FOR_MEMORY} s`]]
-      : [['Memory', 'median of each fifth of the run'], ...memory]),
+      : [['Memory', 'in each fifth of the run'], ...memory]),
   ]
   const title = `${settings.subject} on ${settings.topology}, seed ${settings.seed}, ${settings.seconds} s`
   return [title, ...rows.map(([label, text]) => `  ${label.padEnd(11)}${text}`)].join('\n')
