@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs'
 import { Session } from 'node:inspector/promises'
 
-const LINES_SHOWN = 18
+const LINES_SHOWN = 30
 
 /** Writes `<name>.cpuprofile`, which Chrome's DevTools open, and prints where most time went. */
 export async function profiled<T>(name: string, task: () => Promise<T>): Promise<T> {

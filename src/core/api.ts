@@ -1,7 +1,10 @@
 import type { Dependency } from './dependencies.ts'
 import type { Duration } from './duration.ts'
-import type { Store } from './store.ts'
+import type { HotId } from './meter.ts'
+import type { Mode } from './modes.ts'
+import type { EntryRecord, Store } from './store.ts'
 import type { DeepReadonly, ValueTypes } from './values/index.ts'
+import type { RowVersion } from './versions.ts'
 
 type Eventually<T> = T | PromiseLike<T>
 
@@ -52,6 +55,21 @@ interface LoadOptions<V> {
   readonly loadTimeout?: Duration | undefined
   /** What a reader does when a write overtook its load. Default: `'return'` the value, uncached. */
   readonly onOvertaken?: 'return' | 'retry' | 'throw' | undefined
+  /** For this long after its ttl, a value is still served while one process reloads it. Never once invalidated. */
+  readonly staleWhileRevalidate?: Duration | undefined
+  /** For this long after its ttl, a value is served when its load fails. Never once invalidated. */
+  readonly staleIfError?: Duration | undefined
+  /** A hit this close to the end of the ttl, or in its second half if that is less, reloads in the background. */
+  readonly refreshAhead?: Duration | undefined
+}
+
+export interface FilterOptions<I, V> {
+  /** Every id that exists, in every scope, read from the primary. */
+  readonly ids: () => Iterable<I> | AsyncIterable<I> | PromiseLike<Iterable<I>>
+  /** What the loader gives for an id that does not exist. */
+  readonly notFound: unknown extends V ? null | undefined : Extract<V, null | undefined>
+  /** Default: `'1h'`. */
+  readonly rebuildEvery?: Duration | undefined
 }
 
 export interface CollectionOptions<I, V, Frozen extends boolean = boolean> extends LoadOptions<V> {
@@ -75,11 +93,57 @@ export interface CollectionOptions<I, V, Frozen extends boolean = boolean> exten
   readonly trackWrites?: boolean | undefined
   /** Keep nothing that began to load this soon after an invalidation. Implies `trackWrites`. */
   readonly holdOff?: Duration | undefined
+  /** Rises with each change to the row. An older fill is refused while the store remembers a newer version. */
+  readonly rowVersion?: ((value: NonNullable<V>) => RowVersion) | undefined
+  /** The share of hits that are compared with the loader in the background. Default: 0. */
+  readonly sample?: number | undefined
+  /** The comparison for `sample` and the mode `shadow`. Default: deep equality. */
+  readonly equals?: ((cached: NonNullable<V>, loaded: NonNullable<V>) => boolean) | undefined
+  /** A Bloom filter of the ids that exist, which answers for the others. Inserts must then invalidate. */
+  readonly filter?: FilterOptions<NoInfer<I>, NoInfer<V>> | undefined
 }
 
 export interface KeyOptions<V> extends LoadOptions<V>, ReadOptions {
   readonly tags?: readonly string[] | ((value: V) => readonly string[]) | undefined
 }
+
+export interface InvalidateOptions {
+  /** The version that the write gave the row. For 30 seconds, older values are not cached. */
+  readonly rowVersion?: RowVersion | undefined
+}
+
+export interface WarmProgress {
+  /** Ids read so far, whether or not they had to be loaded. */
+  readonly done: number
+}
+
+export interface WarmOptions extends ReadOptions {
+  /** Default: 1,000 ids. */
+  readonly perSecond?: number | undefined
+  readonly onProgress?: ((progress: WarmProgress) => void) | undefined
+}
+
+export interface Inspection<V> {
+  readonly key: string
+  readonly state: 'filled' | 'empty' | 'leased' | 'guarded' | 'expired' | 'invalidated' | 'unusable'
+  readonly reason: string
+  /** If it is filled or expired. */
+  readonly value?: V
+  readonly ageMs?: number
+  /** This process has a near copy. */
+  readonly near: boolean
+  readonly records: readonly {
+    readonly kind: EntryRecord['kind']
+    readonly leftMs: number
+    readonly ownShape?: boolean
+    readonly bytes?: number
+  }[]
+}
+
+export type InvalidationEvent =
+  | { readonly kind: 'id'; readonly collection: string; readonly id: unknown; readonly scope: string | undefined }
+  | { readonly kind: 'tag'; readonly tag: string; readonly scope: string | undefined }
+  | { readonly kind: 'clear'; readonly collection: string }
 
 export interface Collection<I, V> {
   readonly name: string
@@ -88,11 +152,21 @@ export interface Collection<I, V> {
   getMany(ids: Iterable<I>, options?: ReadOptions): Promise<V[]>
   /** Guards the id, runs `commit`, invalidates, and returns what `commit` did. */
   write<R>(id: I, commit: () => Eventually<R>): Promise<R>
+  /** Like `write`, and caches what `commit` returns, which must be what the loader would. */
+  writeThrough<R extends V | null | undefined>(id: I, commit: () => Eventually<R>): Promise<R>
   /** For a write that has already committed. */
-  invalidate(id: I): Promise<void>
+  invalidate(id: I, options?: InvalidateOptions): Promise<void>
   invalidateMany(ids: Iterable<I>): Promise<void>
   /** Invalidates every entry, in a time that does not depend on their number. */
   clear(): Promise<void>
+  /** Reads the ids at a bounded rate, and stops at the first error. */
+  warm(ids: Iterable<I> | AsyncIterable<I>, options?: WarmOptions): Promise<WarmProgress>
+  /** Asks the processes that are serving, of any release, for their most read ids. Takes about a second. */
+  hotIds(): Promise<I[]>
+  /** What the store holds for the id, and why. */
+  inspect(id: I): Promise<Inspection<V>>
+  /** Takes effect at once, in this process. Leaving `'off'` clears the collection, which the promise waits for. */
+  setMode(mode: Mode): Promise<void>
 }
 
 /** Await each guard before the commit. */
@@ -107,12 +181,40 @@ export interface CollectionStats {
   hits: number
   nearHits: number
   misses: number
+  hitRatio: number
+  /** Reads that the filter answered. */
+  filtered: number
   /** Ids passed to a loader. */
   loads: number
+  /** Of one call of the loader, to within 5%. */
+  loadMs: { p50: number; p99: number }
+  /** Ids whose load failed. */
+  errors: number
   refusedFills: number
   oversizeValues: number
   invalidations: number
   lostGuards: number
+  /** Cached values compared with the loader's. */
+  sampled: number
+  stale: number
+  staleRate: number
+  /** The ten most read. */
+  hotIds: HotId[]
+  mode: Mode
+  /** With `dependsOn`, as of this process's last read of the store. Infinite while some rule has no feed. */
+  feedLagMs?: number
+  filterReady?: boolean
+}
+
+export interface Health {
+  /** Open from a failed call to the store until one succeeds; meanwhile reads go to their loaders. */
+  breaker: 'closed' | 'open'
+  /** Failed, and waiting for a retry. */
+  pendingInvalidations: number
+  lostGuards: number
+  holdsNearLease: boolean
+  /** The greatest of any collection. */
+  feedLagMs: number
 }
 
 type Served<V, Frozen extends boolean> = Frozen extends true ? DeepReadonly<V> : V
@@ -141,6 +243,11 @@ export interface Cache {
   invalidateKey(key: unknown): Promise<void>
   /** Runs `task` in the named scope, for workers and scripts that have no request to take one from. */
   withScope<R>(scope: string | number | bigint, task: () => Eventually<R>): Promise<R>
+  /** Sets the mode of every collection, those defined later included. */
+  setMode(mode: Mode): Promise<void>
+  /** Hears of this process's invalidations, its feeds' too, once each has landed. Returns the way to stop. */
+  onInvalidate(listener: (event: InvalidationEvent) => unknown): () => void
+  health(): Health
   /** By collection name. `getOrLoad` counts under `'(keys)'`. */
   stats(): Record<string, CollectionStats>
   /** Waits for pending invalidations, and rejects if any remain. Leaves the store's client open. */

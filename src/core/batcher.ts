@@ -1,8 +1,25 @@
 import { Fifo } from './fifo.ts'
+import type { Link } from './link.ts'
 import { MAX_BATCH } from './store.ts'
 
 /** More would only queue at the server, with their deadlines running. */
 const MAX_WEIGHT_IN_FLIGHT = 8 * MAX_BATCH
+
+/** A smaller call costs more than is gained by having server and process work at the same time. */
+const MIN_EAGER_WEIGHT = 32
+
+const BYTES_PER_WEIGHT = 4_096
+
+/** Of an item that carries `data`. */
+export const weightOf = (data: Buffer | undefined): number =>
+  data ? 1 + Math.floor(data.length / BYTES_PER_WEIGHT) : 1
+
+interface BatcherOptions<T> {
+  /** Send a lone caller's item at once, and a busy turn's items in parts, so that neither side waits for the other. */
+  readonly isEager?: boolean
+  /** Makes the error for a failed batch. Batches queued behind one fail with it, not a deadline later. */
+  readonly refuse?: (items: T[], cause: unknown) => unknown
+}
 
 class Batch<T> {
   readonly items: T[] = []
@@ -19,37 +36,37 @@ class Batch<T> {
 export class Batcher<T> {
   /** Items added whose call has not ended. */
   size = 0
-  readonly #defer: (task: () => void) => void
+  readonly #link: Link
+  readonly #isEager: boolean
   readonly #send: (items: T[]) => Promise<void>
-  readonly #refuse: ((items: T[], cause: unknown) => unknown) | undefined
+  readonly #refuse: BatcherOptions<T>['refuse']
   readonly #ready = new Fifo<Batch<T>>()
   #open: Batch<T> | undefined
   #weightInFlight = 0
+  #lastBatchSize = 0
+  #awaitsEndOfTurn = false
   readonly #unsettled = new Set<Promise<void>>()
 
-  /** `refuse` makes the error for a failed batch. Batches queued behind one fail with it, not a deadline later. */
-  constructor(
-    defer: (task: () => void) => void,
-    send: (items: T[]) => Promise<void>,
-    refuse?: (items: T[], cause: unknown) => unknown,
-  ) {
-    this.#refuse = refuse
-    this.#defer = defer
+  constructor(link: Link, send: (items: T[]) => Promise<void>, { isEager = false, refuse }: BatcherOptions<T> = {}) {
+    this.#link = link
     this.#send = send
+    this.#isEager = isEager && !link.isEmbedded
+    this.#refuse = refuse
   }
 
   /** The promise is that of the item's whole batch. */
   add(item: T, weight = 1): Promise<void> {
-    if (!this.#open) this.#defer(this.#endTurn)
-    else if (this.#open.weight >= MAX_BATCH) this.#seal()
-    if (!this.#open) {
-      this.#open = new Batch()
-      this.#unsettled.add(this.#open.sent)
-    }
-    this.#open.items.push(item)
-    this.#open.weight += weight
+    const batch = this.#open ?? this.#openBatch()
+    batch.items.push(item)
+    batch.weight += weight
     this.size++
-    return this.#open.sent
+    if (this.#isEager && this.#isWorthSending(batch)) this.#link.runDetached(this.#flush)
+    else {
+      if (batch.weight >= MAX_BATCH) this.#seal()
+      if (!this.#awaitsEndOfTurn) this.#link.defer(this.#endTurn)
+      this.#awaitsEndOfTurn = true
+    }
+    return batch.sent
   }
 
   /** Resolves when the calls for all items added so far have ended. */
@@ -57,12 +74,30 @@ export class Batcher<T> {
     await Promise.allSettled(this.#unsettled)
   }
 
+  #openBatch(): Batch<T> {
+    this.#open = new Batch()
+    this.#unsettled.add(this.#open.sent)
+    return this.#open
+  }
+
+  #isWorthSending({ weight }: Batch<T>): boolean {
+    if (weight >= MIN_EAGER_WEIGHT) return weight >= Math.min(this.#weightInFlight, MAX_BATCH)
+    return this.#lastBatchSize === 1 && this.#link.isIdle
+  }
+
   #seal(): void {
-    if (this.#open) this.#ready.push(this.#open)
+    if (!this.#open) return
+    this.#lastBatchSize = this.#open.items.length
+    this.#ready.push(this.#open)
     this.#open = undefined
   }
 
   readonly #endTurn = (): void => {
+    this.#awaitsEndOfTurn = false
+    this.#flush()
+  }
+
+  readonly #flush = (): void => {
     this.#seal()
     this.#sendReady()
   }

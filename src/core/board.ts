@@ -1,6 +1,6 @@
 import type { Link } from './link.ts'
 import type { Runtime } from './runtime.ts'
-import type { BoardUpdate, BoardVersion } from './store.ts'
+import type { BoardUpdate, BoardVersion, EntryRef, ReadReply } from './store.ts'
 
 /** What a value rests on: the board as it stood before its load began, and the marks that can end it. */
 export interface Basis extends BoardVersion {
@@ -21,6 +21,7 @@ export class Board implements BoardVersion {
   revision = 0
   /** The board's own clock at the last sync. */
   readAt = 0
+  onUpdate: (() => void) | undefined
   readonly #runtime: Runtime
   readonly #link: Link
   readonly #marks = new Map<string | number, number>()
@@ -68,19 +69,14 @@ export class Board implements BoardVersion {
     return version.epoch === this.epoch && version.counter <= this.counter
   }
 
-  /** Whether this copy has every change that had resolved at `at`, given the version that a read saw after that. */
-  isCurrent(seen: BoardVersion | undefined, at: number): boolean {
-    return at < this.#guardLapsesAt && (seen ? this.includes(seen) : at < this.#trustedUntil)
-  }
-
-  async catchUp(seen: BoardVersion | undefined, at: number): Promise<void> {
-    await this.#syncing
-    if (!this.isCurrent(seen, at)) await this.sync()
-  }
-
-  /** Renews trust before it runs out, beside the read that noticed, so that busy readers never wait for it. */
-  keepTrusted(now: number): void {
-    if (now >= this.#refreshAt && !this.#syncing) this.syncInBackground()
+  /** Reads entries, and resolves once this copy has every change that had resolved at `sentAt`. */
+  async read(wanted: readonly EntryRef[], sentAt: number): Promise<ReadReply> {
+    // Trust is renewed before it runs out, beside the read that noticed, so that busy readers never wait for it.
+    if (sentAt >= this.#refreshAt && !this.#syncing) this.syncInBackground()
+    const reply = await this.#link.call((store) => store.read(wanted))
+    if (!this.#isCurrent(reply.board, sentAt)) await this.#syncing
+    if (!this.#isCurrent(reply.board, sentAt)) await this.sync()
+    return reply
   }
 
   syncInBackground(): void {
@@ -98,6 +94,10 @@ export class Board implements BoardVersion {
     }
     this.#nextSync ??= this.#syncing.then(() => this.#syncing ?? this.sync())
     return this.#nextSync
+  }
+
+  #isCurrent(seen: BoardVersion | undefined, at: number): boolean {
+    return at < this.#guardLapsesAt && (seen ? this.includes(seen) : at < this.#trustedUntil)
   }
 
   #isGuarded(buckets: readonly number[], mark: string): boolean {
@@ -134,6 +134,7 @@ export class Board implements BoardVersion {
       now + update.guards.reduce((least, [, leftMs]) => Math.min(least, leftMs), Number.POSITIVE_INFINITY)
     this.#trustedUntil = sentAt + update.trustMs * TRUSTED_SHARE
     this.#refreshAt = update.trustMs > 0 ? sentAt + update.trustMs / 2 : Number.POSITIVE_INFINITY
+    this.onUpdate?.()
   }
 }
 

@@ -15,15 +15,16 @@
  *                                  -> claims -> flights -> loads -> filler      (miss)
  *     write   collection -> writer -> open-write -> invalidator -> retries
  */
-import type { Cache, CacheOptions, KeyOptions, Write } from './api.ts'
+import type { Cache, CacheOptions, Health, KeyOptions, Write } from './api.ts'
 import { Board } from './board.ts'
 import { badOption, checkName, listOf, requiredFunction } from './checks.ts'
 import { CacheCollection } from './collection.ts'
 import { UnstaleError } from './errors.ts'
+import type { Features, Fleet } from './features.ts'
 import { idText } from './ids.ts'
 import { INTERNALS, type Internals } from './internals.ts'
 import { Link } from './link.ts'
-import type { NearTier } from './near-tier.ts'
+import { type Mode, setMode } from './modes.ts'
 import type { OpenWrite, Subject } from './open-write.ts'
 import { type AnyCollectionOptions, cacheSettings, collectionPolicy, keyPolicy } from './options.ts'
 import type { Parts } from './parts.ts'
@@ -38,18 +39,24 @@ import { Writer } from './writer.ts'
 /** The collection behind `getOrLoad`. */
 const KEYS = '(keys)'
 
-export function buildCache(
-  options: CacheOptions,
-  runtime: Runtime,
-  buildNear: (link: Link, board: Board) => NearTier,
-): Cache {
+export function buildCache(options: CacheOptions, runtime: Runtime, features: Features): Cache {
   const settings = cacheSettings(options)
   const codec = new Codec(options.types)
   const link = new Link(runtime, settings)
   const board = new Board(runtime, link)
-  const near = buildNear(link, board)
+  const near = features.near(link, board)
   const serving = new Serving(board, codec)
-  const parts: Parts = { settings, runtime, link, board, near, codec, serving, loading: runtime.context() }
+  const parts: Parts = {
+    settings,
+    runtime,
+    link,
+    board,
+    near,
+    codec,
+    serving,
+    tracer: undefined,
+    loading: runtime.context(),
+  }
   const writer = new Writer(parts)
   let closed = false
   const checkOpen = (): void => {
@@ -59,9 +66,23 @@ export function buildCache(
   }
   const scopes = settings.scope && new Scopes(parts, settings.scope)
   const collections = new Set<CacheCollection>()
-  const engine: Internals = { parts, reader: new Reader(parts), writer, scopes, collections, checkOpen }
   const keys = new Space(parts, KEYS, undefined)
   const spaces = new Map([[KEYS, keys]])
+  const health = (): Health => ({
+    breaker: link.up ? 'closed' : 'open',
+    ...writer.health,
+    holdsNearLease: near.holdsLease,
+    feedLagMs: Math.max(0, ...[...spaces.values()].map(({ feedGate }) => feedGate?.lagMs() ?? 0)),
+  })
+  const internals: Internals = {
+    ...{ parts, reader: new Reader(parts), writer, scopes, keys, spaces, collections, checkOpen, health },
+    beforeClose: new Set(),
+    get fleet() {
+      return fleet
+    },
+  }
+  const fleet: Fleet = features.fleet(internals)
+  let modeOfNewCollections: Mode = 'on'
 
   /** A collection that opts out of scopes carries its tags unscoped. */
   const tagsInScope = (tags: Iterable<string>): Subject[] => {
@@ -84,8 +105,12 @@ export function buildCache(
     if (spaces.has(name)) {
       throw new UnstaleError('BAD_OPTION', `The collection name ${JSON.stringify(name)} is taken.`, 'Define each once.')
     }
-    const collection = new CacheCollection(engine, new Space(parts, name, policy), policy)
-    spaces.set(name, collection.space)
+    const space = new Space(parts, name, policy)
+    space.mode = modeOfNewCollections
+    space.sampler = features.sampler(internals, space, policy)
+    space.filter = policy.filter && features.filter(internals, space, policy)
+    const collection = new CacheCollection(internals, space, policy)
+    spaces.set(name, space)
     collections.add(collection)
     return collection
   }
@@ -101,23 +126,35 @@ export function buildCache(
       checkOpen()
       await writer.invalidateAll(tagsInScope(tags))
     },
-    getOrLoad: (async (key, load, keyOptions) =>
-      new CacheCollection(engine, keys, keyPolicy(load, keyOptions as KeyOptions<unknown>)).get(
-        key,
-        keyOptions,
-      )) as Cache['getOrLoad'],
+    getOrLoad(key, load, keyOptions) {
+      try {
+        const policy = keyPolicy(load, keyOptions as KeyOptions<unknown>)
+        return new CacheCollection(internals, keys, policy).get(key, keyOptions) as Promise<never>
+      } catch (error) {
+        return Promise.reject(error)
+      }
+    },
     async invalidateKey(key) {
       checkOpen()
-      await writer.invalidate(keys.entry(scoped(scopes?.current(), idText(key))))
+      const scope = scopes?.current()
+      await writer.invalidate(keys.entry(scoped(scope, idText(key)), key, scope))
     },
     async withScope(scope, task) {
       if (!scopes) throw new UnstaleError('BAD_SCOPE', 'This cache has no scopes.', 'Pass scope to createCache.')
       return scopes.within(scope, requiredFunction(task, 'The callback of withScope'))
     },
-    stats: () => Object.fromEntries([...spaces].map(([name, { stats }]) => [name, { ...stats }])),
+    setMode(mode) {
+      const cleared = setMode(internals, spaces.values(), mode)
+      modeOfNewCollections = mode
+      return cleared
+    },
+    onInvalidate: (listener) => writer.onInvalidate(requiredFunction(listener, 'The listener of onInvalidate')),
+    stats: () => Object.fromEntries([...spaces].map(([name, space]) => [name, space.snapshot()])),
+    health,
     async close() {
       closed = true
       try {
+        if (internals.beforeClose.size > 0) await Promise.allSettled([...internals.beforeClose].map((step) => step()))
         await writer.drain()
       } finally {
         await near.close()
@@ -125,5 +162,5 @@ export function buildCache(
       }
     },
   }
-  return Object.defineProperty(cache, INTERNALS, { value: engine })
+  return Object.defineProperty(cache, INTERNALS, { value: internals })
 }

@@ -23,6 +23,7 @@ export class Claims {
   }
 
   async claim(misses: Request[]): Promise<void> {
+    if (misses.length === 0) return
     const { runtime, link, near } = this.#parts
     const sentAt = runtime.now()
     const flights = Flight.perKey(misses, sentAt)
@@ -33,7 +34,7 @@ export class Claims {
       claims = await link.call((store) => store.acquire(flights, nonce, LEASE_MS))
     } catch {
       watch?.end()
-      return this.#flights.launch(flights)
+      return this.#flights.launch(flights.filter((flight) => !endsWithoutLease(flight)))
     }
 
     const exchange = { sentAt, answeredAt: runtime.now(), watch }
@@ -44,7 +45,9 @@ export class Claims {
       const flight = flights[index]
       const claim = claims[index]
       if (claim.kind === 'leased') flight.lease = { token: claim.token, askedAt: sentAt }
+      else if (endsWithoutLease(flight)) continue
       if (claim.kind === 'leased' || claim.kind === 'guarded' || claim.kind === 'full') toLoad.push(flight)
+      else if (flight.first.purpose === 'shadow') toLoad.push(flight)
       else {
         const unanswered = this.#follow(flight, claim, exchange)
         if (unanswered.some((request) => isOutOfPatience(request, sentAt))) toLoad.push(flight)
@@ -76,7 +79,8 @@ export class Claims {
     const unanswered = flight.requests.filter((request) => {
       // A handoff is only for those who saw its lease standing, and is never kept near.
       if (!isValue && request.awaited !== stored.token) return true
-      return !this.#parts.serving.serve(request, stored, isValue ? exchange : { ...exchange, watch: undefined })
+      const context = isValue ? exchange : { ...exchange, watch: undefined }
+      return this.#parts.serving.serve(request, stored, context) === 'rejected'
     })
     for (const request of unanswered) request.turns++
     return unanswered
@@ -91,6 +95,13 @@ export class Claims {
     const timer = this.#parts.runtime.timer(Math.max(MIN_POLL_MS, waitedMs / 4), wake, true)
     for (const ended of endings) void ended.then(wake)
   }
+}
+
+/** A refresh that cannot be stored is of no use. */
+function endsWithoutLease({ first, requests }: Flight): boolean {
+  if (first.purpose !== 'refresh') return false
+  for (const request of requests) request.resolve(undefined)
+  return true
 }
 
 function isOutOfPatience({ turns, missedAt = 0, policy, lender }: Request, now: number): boolean {

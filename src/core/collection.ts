@@ -1,39 +1,36 @@
 import { abortable, checkSignal } from './aborts.ts'
-import type { Collection, ReadOptions } from './api.ts'
-import { listOf, requiredFunction } from './checks.ts'
+import type { Collection, Inspection, InvalidateOptions, ReadOptions, WarmOptions, WarmProgress } from './api.ts'
+import { checkNames, listOf, requiredFunction } from './checks.ts'
 import { copyId, idText } from './ids.ts'
+import { inspect } from './inspect.ts'
+import type { Internals } from './internals.ts'
+import { type Mode, setMode } from './modes.ts'
+import type { KeptCopy } from './near-tier.ts'
 import type { Subject } from './open-write.ts'
 import type { Policy } from './options.ts'
-import type { Parts } from './parts.ts'
-import type { Reader } from './reader.ts'
-import { type Caller, Request } from './request.ts'
-import { type Scopes, scoped } from './scopes.ts'
+import { type Caller, type Lookup, lookupOf, Request } from './request.ts'
+import { scoped } from './scopes.ts'
 import type { Space } from './space.ts'
+import { versionText } from './versions.ts'
+import { warm } from './warm.ts'
+import { writeThrough } from './write-through.ts'
 import type { Writer } from './writer.ts'
 
-/** A larger `getMany` is read in parts, so that it cannot overflow the queue of loads by itself. */
-const IDS_AT_ONCE = 10_000
+/** A larger call is worked off in parts, so that it blocks the event loop and fills the queues no more than this. */
+const IDS_AT_ONCE = 5_000
 /** No id has this text. */
 const NO_ID = ''
-
-export interface Engine {
-  readonly parts: Parts
-  readonly reader: Reader
-  readonly writer: Writer
-  readonly scopes: Scopes | undefined
-  checkOpen(): void
-}
 
 /** The calls of a collection: each turns ids into requests for the reader, or subjects for the writer. */
 export class CacheCollection implements Collection<unknown, unknown> {
   readonly name: string
   readonly space: Space
   readonly policy: Policy
-  readonly #engine: Engine
+  readonly #internals: Internals
 
-  constructor(engine: Engine, space: Space, policy: Policy) {
+  constructor(internals: Internals, space: Space, policy: Policy) {
     this.name = space.name
-    this.#engine = engine
+    this.#internals = internals
     this.space = space
     this.policy = policy
   }
@@ -44,9 +41,10 @@ export class CacheCollection implements Collection<unknown, unknown> {
       if (signal) checkSignal(signal)
       const id = this.#normalize(given)
       const scope = this.#scope()
-      const text = this.#text(id, scope)
-      const give = this.#findNear(text)
-      return give ? Promise.resolve(give()) : this.#getFromStore(id, text, scope, signal)
+      const name = this.#name(id, scope)
+      const copy = this.#begin(id, name, scope)
+      if (copy) return copy.answer ?? Promise.resolve(copy.give())
+      return this.#getFromStore(id, `${name}`, scope, signal)
     } catch (error) {
       return Promise.reject(error)
     }
@@ -54,15 +52,13 @@ export class CacheCollection implements Collection<unknown, unknown> {
 
   async getMany(given: Iterable<unknown>, options?: ReadOptions): Promise<unknown[]> {
     const signal = options?.signal
-    const ids = listOf(given, 'The ids of getMany', 'BAD_ID').map((id) => this.#normalize(id))
+    const listed = listOf(given, 'The ids of getMany', 'BAD_ID')
     const scope = this.#scope()
-    const texts = ids.map((id) => this.#text(id, scope))
-    // A caller may change its own object while the read waits.
-    const ownIds = ids.map(copyId)
-    const values = new Array<unknown>(ids.length)
-    for (let from = 0; from < ids.length; from += IDS_AT_ONCE) {
+    const values = new Array<unknown>(listed.length)
+    for (let from = 0; from < listed.length; from += IDS_AT_ONCE) {
+      if (from > 0) await this.#nextTurn()
       if (signal) checkSignal(signal)
-      await this.#getPart(ownIds, texts, values, from, scope, signal)
+      await this.#getPart(listed.slice(from, from + IDS_AT_ONCE), values, from, scope, signal)
     }
     return values
   }
@@ -72,26 +68,38 @@ export class CacheCollection implements Collection<unknown, unknown> {
     return this.#writer().write([this.subject(id)], () => commit())
   }
 
-  invalidate(id: unknown): Promise<void> {
+  async writeThrough<R>(id: unknown, commit: () => R | PromiseLike<R>): Promise<R> {
+    requiredFunction(commit, 'The callback of writeThrough')
+    this.#internals.checkOpen()
+    return writeThrough(this.#internals, this.lookup(id), this.subject(id), commit)
+  }
+
+  invalidate(id: unknown, options?: InvalidateOptions): Promise<void> {
     try {
-      return this.#writer().invalidate(this.subject(id))
+      const subject = this.subject(id)
+      // `ids.map(users.invalidate)` passes an index.
+      return typeof options === 'object' ? this.#invalidateWith(subject, options) : this.#writer().invalidate(subject)
     } catch (error) {
       return Promise.reject(error)
     }
   }
 
   async invalidateMany(ids: Iterable<unknown>): Promise<void> {
-    const subjects: Subject[] = []
+    const writer = this.#writer()
+    const listed = listOf(ids, 'The ids of invalidateMany', 'BAD_ID')
+    const scope = this.#scope()
+    const subjectsFrom = (from: number): Subject[] =>
+      listed.slice(from, from + IDS_AT_ONCE).flatMap((id) => {
+        try {
+          return this.subject(id, scope)
+        } catch (error) {
+          // The writes have committed, so one bad id must not leave the others stale.
+          if (errors.length === 0) errors.push(error)
+          return []
+        }
+      })
     const errors: unknown[] = []
-    // The writes have committed, so one bad id must not leave the others stale.
-    for (const id of listOf(ids, 'The ids of invalidateMany', 'BAD_ID')) {
-      try {
-        subjects.push(this.subject(id))
-      } catch (error) {
-        if (errors.length === 0) errors.push(error)
-      }
-    }
-    await this.#writer().invalidateAll(subjects)
+    await writer.invalidateInParts(Math.ceil(listed.length / IDS_AT_ONCE), (part) => subjectsFrom(part * IDS_AT_ONCE))
     if (errors.length > 0) throw errors[0]
   }
 
@@ -99,17 +107,59 @@ export class CacheCollection implements Collection<unknown, unknown> {
     await this.#writer().invalidate(this.space.whole())
   }
 
-  subject(id: unknown, scope = this.#scope()): Subject {
-    return this.space.entry(this.#text(this.#normalize(id), scope))
+  warm(ids: Iterable<unknown> | AsyncIterable<unknown>, options: WarmOptions = {}): Promise<WarmProgress> {
+    return warm(this.#internals.parts.runtime, (id, signal) => this.get(id, { signal }), ids, options)
+  }
+
+  async hotIds(): Promise<unknown[]> {
+    const scope = this.#scope()
+    this.#internals.checkOpen()
+    return (await this.#internals.fleet.hotIds(this.name)).filter((hot) => hot.scope === scope).map(({ id }) => id)
+  }
+
+  async inspect(id: unknown): Promise<Inspection<unknown>> {
+    this.#internals.checkOpen()
+    return inspect(this.#internals.parts, this.lookup(id))
+  }
+
+  setMode(mode: Mode): Promise<void> {
+    return setMode(this.#internals, [this.space], mode)
+  }
+
+  subject(given: unknown, scope = this.#scope()): Subject {
+    const id = this.#normalize(given)
+    return this.space.entry(`${this.#name(id, scope)}`, id, scope)
+  }
+
+  lookup(given: unknown): Lookup {
+    const id = this.#normalize(given)
+    const scope = this.#scope()
+    return lookupOf(this.space, this.policy, id, `${this.#name(id, scope)}`, scope)
+  }
+
+  /** The row has changed, so bad options are refused only once it is invalidated. */
+  async #invalidateWith(subject: Subject, options: InvalidateOptions): Promise<void> {
+    let version: string | undefined
+    try {
+      checkNames(options, ['rowVersion'], 'invalidate')
+      if (options.rowVersion !== undefined) version = versionText(options.rowVersion)
+    } finally {
+      // Without versions of their own, this collection's fills would all be refused.
+      await this.#writer().invalidate({ ...subject, version: this.policy.rowVersion && version })
+    }
   }
 
   #scope(): string | undefined {
-    return this.space.isScoped ? this.#engine.scopes?.current() : undefined
+    return this.space.isScoped ? this.#internals.scopes?.current() : undefined
   }
 
   #writer(): Writer {
-    this.#engine.checkOpen()
-    return this.#engine.writer
+    this.#internals.checkOpen()
+    return this.#internals.writer
+  }
+
+  #nextTurn(): Promise<void> {
+    return new Promise((resolve) => this.#internals.parts.link.defer(resolve))
   }
 
   #normalize(id: unknown): unknown {
@@ -117,61 +167,65 @@ export class CacheCollection implements Collection<unknown, unknown> {
     return normalize && id !== undefined && id !== null ? normalize(id) : id
   }
 
-  #text(id: unknown, scope: string | undefined): string {
+  /** The id's text, or an integer that has that text: a near hit need not build a string. */
+  #name(id: unknown, scope: string | undefined): string | number {
+    if (scope === undefined && Number.isSafeInteger(id)) return id as number
     return scoped(scope, id === undefined && this.policy.mayLackId ? NO_ID : idText(id))
   }
 
-  #findNear(text: string): (() => unknown) | undefined {
-    const { near, stats, feedGate } = this.space
-    const give = feedGate?.isOpen() === false ? undefined : near?.find(text)
-    if (give) {
-      stats.hits++
-      stats.nearHits++
-    }
-    return give
+  /** Counts a read, and finds the near copy that may answer it. */
+  #begin(id: unknown, name: string | number, scope: string | undefined): KeptCopy | undefined {
+    const { space } = this
+    const { near, stats } = space
+    if (--stats.untilNoted === 0) stats.note(id, scope)
+    const copy = near && space.mode === 'on' && space.feedGate?.isOpen() !== false ? near.find(name) : undefined
+    if (!copy) return undefined
+    stats.hits++
+    stats.nearHits++
+    if (this.policy.sample > 0) space.sampler?.offer(id, name, scope)
+    return copy
+  }
+
+  #caller(resolve: Caller['resolve'], reject: Caller['reject'], scope: string | undefined): Caller {
+    const { parts } = this.#internals
+    this.#internals.checkOpen()
+    return { resolve, reject, scope, lender: parts.loading.current()?.slot, cause: parts.tracer?.capture() }
   }
 
   #getFromStore(id: unknown, text: string, scope: string | undefined, signal?: AbortSignal): Promise<unknown> {
-    const { reader, parts } = this.#engine
-    this.#engine.checkOpen()
-    let request!: Request
+    let request: Request | undefined
     const result = new Promise((resolve, reject) => {
-      const caller = { resolve, reject, scope, lender: parts.loading.current()?.slot }
-      request = new Request(this.space, this.policy, copyId(id), text, caller, 0)
-      reader.submit(request)
+      // A caller may change its own object while the read waits.
+      request = new Request(this.space, this.policy, copyId(id), text, this.#caller(resolve, reject, scope), 0)
+      this.#internals.reader.submit(request)
     })
-    return signal ? abortable(result, signal, () => request.abort(signal.reason)) : result
+    return signal ? abortable(result, signal, () => request?.abort(signal.reason)) : result
   }
 
   #getPart(
-    ids: unknown[],
-    texts: string[],
+    given: unknown[],
     values: unknown[],
     from: number,
     scope: string | undefined,
     signal?: AbortSignal,
   ): Promise<void> {
-    const { reader, parts } = this.#engine
-    this.#engine.checkOpen()
     const requests: Request[] = []
     const result = new Promise<void>((resolve, reject) => {
       let answered = 0
-      const caller: Caller = {
-        resolve(value, index) {
-          values[index] = value
-          if (++answered === requests.length) resolve()
-        },
-        reject,
-        scope,
-        lender: parts.loading.current()?.slot,
+      const take = (value: unknown, index: number): void => {
+        values[index] = value
+        if (++answered === requests.length) resolve()
       }
-      for (let index = from; index < Math.min(ids.length, from + IDS_AT_ONCE); index++) {
-        const give = this.#findNear(texts[index])
-        if (give) values[index] = give()
-        else requests.push(new Request(this.space, this.policy, ids[index], texts[index], caller, index))
+      const caller = this.#caller(take, reject, scope)
+      for (let index = 0; index < given.length; index++) {
+        const id = this.#normalize(given[index])
+        const name = this.#name(id, scope)
+        const copy = this.#begin(id, name, scope)
+        if (copy) values[from + index] = copy.give()
+        else requests.push(new Request(this.space, this.policy, copyId(id), `${name}`, caller, from + index))
       }
       if (requests.length === 0) resolve()
-      for (const request of requests) reader.submit(request)
+      for (const request of requests) this.#internals.reader.submit(request)
     })
     if (!signal) return result
     return abortable(result, signal, () => {

@@ -1,33 +1,54 @@
 /**
  * The data that the core stores for a value, little-endian:
  *
- *     version (u8), epoch (f64), counter (u48), number of buckets (u16), buckets (u16 each), the codec's bytes
+ *     version (u8), epoch (f64), counter (u48), ttl (f64), stale window (u32), number of buckets (u16),
+ *     buckets (u16 each), the codec's bytes
+ *
+ * The store keeps it for the ttl plus the window.
  */
 import type { Basis } from './board.ts'
+import type { Policy } from './options.ts'
+import type { Parts } from './parts.ts'
 import { NO_BUCKETS } from './tags.ts'
-import type { Codec } from './values/index.ts'
 
 const VERSION = 1
 const EPOCH_AT = 1
 const COUNTER_AT = 9
-const COUNT_AT = 15
-const BUCKETS_AT = 17
+const TTL_AT = 15
+const WINDOW_AT = 23
+const COUNT_AT = 27
+const BUCKETS_AT = 29
+/** Entries loaded together should not all expire together. */
+const JITTER = 0.1
+
+export interface Entry {
+  readonly data: Buffer
+  /** 0 for a value that is not to be kept. */
+  readonly ttlMs: number
+  readonly keptMs: number
+}
 
 export const valueOffset = (basis: Basis): number => BUCKETS_AT + 2 * basis.buckets.length
+export const readTtl = (data: Buffer): number => data.readDoubleLE(TTL_AT)
+export const readWindow = (data: Buffer): number => data.readUInt32LE(WINDOW_AT)
 
-export function encodeEntry(codec: Codec, value: unknown, basis: Basis): Buffer {
+export function encodeEntry({ codec, runtime }: Parts, policy: Policy, value: unknown, basis: Basis): Entry {
   const data = codec.encode(value, valueOffset(basis))
+  const ttlMs = ttlOf(policy, value) * (1 - JITTER * runtime.random())
+  const windowMs = ttlMs > 0 ? Math.ceil(Math.max(policy.staleWhileRevalidateMs, policy.staleIfErrorMs)) : 0
   data[0] = VERSION
   data.writeDoubleLE(basis.epoch, EPOCH_AT)
   data.writeUIntLE(basis.counter, COUNTER_AT, 6)
+  data.writeDoubleLE(ttlMs, TTL_AT)
+  data.writeUInt32LE(windowMs, WINDOW_AT)
   data.writeUInt16LE(basis.buckets.length, COUNT_AT)
   for (let index = 0; index < basis.buckets.length; index++) {
     data.writeUInt16LE(basis.buckets[index], BUCKETS_AT + 2 * index)
   }
-  return data
+  return { data, ttlMs, keptMs: ttlMs + windowMs }
 }
 
-/** Throws on data that this release did not write. */
+/** Throws on data in a format that this release does not know. */
 export function readBasis(data: Buffer): Basis {
   if (data[0] !== VERSION) throw new RangeError('Unknown entry version')
   const count = data.readUInt16LE(COUNT_AT)
@@ -39,4 +60,9 @@ function readBuckets(data: Buffer, count: number): number[] {
   const buckets: number[] = []
   for (let index = 0; index < count; index++) buckets.push(data.readUInt16LE(BUCKETS_AT + 2 * index))
   return buckets
+}
+
+function ttlOf({ ttlMs, notFoundTtlMs }: Policy, value: unknown): number {
+  if (value === null || value === undefined) return notFoundTtlMs
+  return typeof ttlMs === 'number' ? ttlMs : ttlMs(value)
 }

@@ -4,9 +4,15 @@ export type ErrorCode =
   | 'BAD_TAG'
   | 'BAD_SCOPE'
   | 'BAD_VALUE'
+  | 'BAD_VERSION'
   | 'BAD_LOADER_RESULT'
   | 'VALUE_TOO_LARGE'
   | 'LOAD_TIMEOUT'
+  | 'REFRESH_FAILED'
+  | 'FILTER_FAILED'
+  | 'FLUSH_FAILED'
+  | 'STALE_VALUE'
+  | 'SAMPLE_FAILED'
   | 'OVERLOADED'
   | 'OVERTAKEN'
   | 'STORE_UNAVAILABLE'
@@ -21,11 +27,22 @@ export type ErrorCode =
   | 'BAD_EVENT'
   | 'CLOSED'
 
+const BRAND = Symbol.for('unstale.error')
+
 /** Every error of the library's own. It never holds a cached value or a password. */
 export class UnstaleError extends Error {
   override readonly name = 'UnstaleError'
   readonly code: ErrorCode
   readonly remedy: string
+
+  static {
+    Object.defineProperty(UnstaleError.prototype, BRAND, { value: true })
+  }
+
+  /** The ES and CommonJS builds each have this class, and one program may load both. */
+  static override [Symbol.hasInstance](value: unknown): value is UnstaleError {
+    return BRAND in Object(value)
+  }
 
   constructor(code: ErrorCode, problem: string, remedy: string, cause?: unknown) {
     super(`${problem} ${remedy}`, cause === undefined ? undefined : { cause })

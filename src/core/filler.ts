@@ -1,20 +1,24 @@
-import { Batcher } from './batcher.ts'
+import { Batcher, weightOf } from './batcher.ts'
 import { type Basis, reportedByLink } from './board.ts'
 import { encodeEntry, valueOffset } from './entry.ts'
 import { UnstaleError } from './errors.ts'
 import type { Flight } from './flight.ts'
 import type { Watch } from './near-tier.ts'
-import type { Policy } from './options.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
+import { dueTime } from './serving.ts'
 import type { Fill } from './store.ts'
 import { entryBuckets, hasTagsOf } from './tags.ts'
 import { MAX_VALUE_BYTES } from './values/index.ts'
+import { versionOf } from './versions.ts'
 
-/** Entries loaded together should not all expire together. */
-const JITTER = 0.1
-const BYTES_PER_WEIGHT = 4_096
 const MAX_RETRIES = 3
+
+/** Where a request goes that its flight leaves without a value. */
+export interface Outcomes {
+  readAgain(request: Request): void
+  failed(request: Request, error: unknown): void
+}
 
 interface Loaded {
   readonly flight: Flight
@@ -23,7 +27,9 @@ interface Loaded {
   readonly value: unknown
   /** 0 for a value that is not to be kept. */
   readonly ttlMs: number
+  readonly keptMs: number
   readonly data: Buffer | undefined
+  readonly version: string | undefined
 }
 
 interface PendingFill extends Fill {
@@ -33,15 +39,15 @@ interface PendingFill extends Fill {
 /** The last step of a miss: ends the lease, storing the value if it still may, and answers the flight's requests. */
 export class Filler {
   readonly #parts: Parts
-  readonly #readAgain: (request: Request) => void
+  readonly #outcomes: Outcomes
   readonly #endFlight: (flight: Flight) => void
   readonly #batcher: Batcher<PendingFill>
 
-  constructor(parts: Parts, readAgain: (request: Request) => void, endFlight: (flight: Flight) => void) {
+  constructor(parts: Parts, outcomes: Outcomes, endFlight: (flight: Flight) => void) {
     this.#parts = parts
-    this.#readAgain = readAgain
+    this.#outcomes = outcomes
     this.#endFlight = endFlight
-    this.#batcher = new Batcher(parts.link.defer, (fills) => this.#send(fills))
+    this.#batcher = new Batcher(parts.link, (fills) => this.#send(fills))
   }
 
   loaded(flight: Flight, result: unknown): void {
@@ -49,6 +55,7 @@ export class Filler {
     try {
       loaded = this.#prepare(flight, result)
     } catch (error) {
+      flight.first.space.stats.errors++
       this.failed(flight, error)
       return
     }
@@ -64,24 +71,25 @@ export class Filler {
     }
     const data = this.#parts.board.holds(loaded.basis, first.space.mark) ? loaded.data : undefined
     const handoff = loaded.ttlMs === 0
-    const ttlMs = handoff ? first.policy.loadTimeoutMs : loaded.ttlMs
-    const fill = { key, shape, token: lease.token, data, ttlMs, handoff, loaded }
-    void this.#batcher.add(fill, 1 + Math.floor((data?.length ?? 0) / BYTES_PER_WEIGHT))
+    const ttlMs = handoff ? first.policy.loadTimeoutMs : loaded.keptMs
+    const fill = { key, shape, token: lease.token, data, version: loaded.version, ttlMs, handoff, loaded }
+    void this.#batcher.add(fill, weightOf(data))
   }
 
   failed(flight: Flight, error: unknown): void {
     this.#release(flight)
     this.#endFlight(flight)
-    flight.reject(error)
+    for (const request of flight.everyone) this.#outcomes.failed(request, error)
   }
 
   /** The loader may have read a replica that lacks a write which only the value's tags reveal. */
   #loadAgainFromPrimary(flight: Flight): void {
     this.#release(flight)
     this.#endFlight(flight)
-    for (const request of [...flight.requests, ...(flight.latecomers ?? [])]) {
+    for (const request of flight.everyone) {
       request.needsPrimary = true
-      this.#readAgain(request)
+      if (request.purpose === 'refresh') request.resolve(undefined)
+      else this.#outcomes.readAgain(request)
     }
   }
 
@@ -92,6 +100,7 @@ export class Filler {
       shape,
       token: lease.token,
       data: undefined,
+      version: undefined,
       ttlMs: 0,
       handoff: false,
       loaded: undefined,
@@ -99,20 +108,22 @@ export class Filler {
   }
 
   #prepare(flight: Flight, result: unknown): Loaded {
-    const { codec, runtime, link, board } = this.#parts
+    const { codec, link, board } = this.#parts
     const { policy, space } = flight.first
     const { epoch, counter, at } = flight.start as NonNullable<Flight['start']>
     const basis = { epoch, counter, buckets: entryBuckets(flight.first, result) }
-    const data = encodeEntry(codec, result, basis)
+    const { data, ttlMs, keptMs } = encodeEntry(this.#parts, policy, result, basis)
     const value = codec.decode(data, valueOffset(basis))
-    const ttlMs = ttlOf(policy, result) * (1 - JITTER * runtime.random())
+    const version = versionOf(policy, result)
     const isHeldOff = policy.holdOffMs > 0 && board.lastChange(basis.buckets, space.mark) > at - policy.holdOffMs
-    if (isHeldOff) return { flight, basis, value, ttlMs: 0, data: undefined }
-    if (data.length <= MAX_VALUE_BYTES) return { flight, basis, value, ttlMs, data }
-    space.stats.oversizeValues++
-    const problem = `A value of ${JSON.stringify(space.name)} takes ${data.length} bytes and was not cached.`
-    link.report(new UnstaleError('VALUE_TOO_LARGE', problem, `Keep values within ${MAX_VALUE_BYTES} bytes.`))
-    return { flight, basis, value, ttlMs: 0, data: undefined }
+    const isOversize = data.length > MAX_VALUE_BYTES
+    if (!isHeldOff && !isOversize) return { flight, basis, value, ttlMs, keptMs, data, version }
+    if (isOversize) {
+      space.stats.oversizeValues++
+      const problem = `A value of ${JSON.stringify(space.name)} takes ${data.length} bytes and was not cached.`
+      link.report(new UnstaleError('VALUE_TOO_LARGE', problem, `Keep values within ${MAX_VALUE_BYTES} bytes.`))
+    }
+    return { flight, basis, value, ttlMs: 0, keptMs: 0, data: undefined, version }
   }
 
   async #send(fills: PendingFill[]): Promise<void> {
@@ -142,18 +153,19 @@ export class Filler {
       const isShared = near || policy.frozen || flight.latecomers || flight.requests.length > 1
       const give = isShared ? this.#parts.codec.share(value, policy.frozen) : () => value
       if (near && data && flight.lease) {
-        near.keep(idText, { basis, expiresAt: flight.lease.askedAt + ttlMs, encodedBytes: data.length, give })
+        const expiresAt = dueTime(flight.first, data, flight.lease.askedAt + ttlMs)
+        near.keep(idText, { basis, expiresAt, encodedBytes: data.length, give })
       }
       for (const request of flight.requests) this.#answerOne(request, give, overtaken)
       for (const request of flight.latecomers ?? []) {
         if (this.#suitsLatecomer(request, loaded)) this.#answerOne(request, give, overtaken)
         else {
           request.turns++
-          this.#readAgain(request)
+          this.#outcomes.readAgain(request)
         }
       }
     } catch (error) {
-      flight.reject(error)
+      for (const request of flight.everyone) request.reject(error)
     }
   }
 
@@ -165,18 +177,16 @@ export class Filler {
   }
 
   #answerOne(request: Request, give: () => unknown, overtaken: boolean): void {
-    const { onOvertaken } = request.policy
+    const onOvertaken = request.purpose === 'read' ? request.policy.onOvertaken : 'return'
     if (overtaken && onOvertaken === 'throw') {
       const problem = `A write overtook a load of ${JSON.stringify(request.space.name)}.`
       request.reject(new UnstaleError('OVERTAKEN', problem, "Read again, or set onOvertaken to 'retry'."))
-    } else if (overtaken && onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) this.#readAgain(request)
-    else request.resolve(give())
+    } else if (overtaken && onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) this.#outcomes.readAgain(request)
+    else {
+      request.onLoaded?.(give())
+      request.resolve(give())
+    }
   }
-}
-
-function ttlOf({ ttlMs, notFoundTtlMs }: Policy, value: unknown): number {
-  if (value === null || value === undefined) return notFoundTtlMs
-  return typeof ttlMs === 'number' ? ttlMs : ttlMs(value)
 }
 
 function actsOnOvertaking({ loaded }: PendingFill): boolean {

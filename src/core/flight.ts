@@ -61,8 +61,7 @@ export class Flight implements LeaseRequest {
     for (const request of requests) this.job?.include(request)
   }
 
-  reject(error: unknown): void {
-    for (const request of this.requests) request.reject(error)
-    for (const request of this.latecomers ?? []) request.reject(error)
+  get everyone(): Request[] {
+    return this.latecomers ? [...this.requests, ...this.latecomers] : this.requests
   }
 }

@@ -1,6 +1,6 @@
 import { Batcher } from './batcher.ts'
 import { reportedByLink } from './board.ts'
-import { Filler } from './filler.ts'
+import { Filler, type Outcomes } from './filler.ts'
 import { Flight } from './flight.ts'
 import { Loads } from './loads.ts'
 import type { Parts } from './parts.ts'
@@ -25,11 +25,11 @@ export class Flights {
   readonly #renewals: Batcher<Lease>
   #renewalTimer: Timer | undefined
 
-  constructor(parts: Parts, readAgain: (request: Request) => void) {
+  constructor(parts: Parts, outcomes: Outcomes) {
     this.#parts = parts
-    this.#filler = new Filler(parts, readAgain, (flight) => this.#end(flight))
+    this.#filler = new Filler(parts, outcomes, (flight) => this.#end(flight))
     this.#loads = new Loads(parts, this.#filler)
-    this.#renewals = new Batcher(parts.link.defer, (leases) =>
+    this.#renewals = new Batcher(parts.link, (leases) =>
       parts.link.call((store) => store.renew(leases, LEASE_MS)).catch(reportedByLink),
     )
   }

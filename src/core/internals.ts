@@ -1,9 +1,28 @@
-/** What the library's other entry points (feeds, counters, metrics) may reach of a cache. Not public. */
-import type { Cache } from './api.ts'
+/** What a cache is made of, for its collections and the library's other modules. Not public. */
+import type { Cache, Health } from './api.ts'
 import { badOption } from './checks.ts'
-import type { CacheCollection, Engine } from './collection.ts'
+import type { CacheCollection } from './collection.ts'
+import type { Fleet } from './features.ts'
+import type { Parts } from './parts.ts'
+import type { Reader } from './reader.ts'
+import type { Scopes } from './scopes.ts'
+import type { Space } from './space.ts'
+import type { Writer } from './writer.ts'
 
-export interface Internals extends Engine {
+export interface Internals {
+  readonly parts: Parts
+  readonly reader: Reader
+  readonly writer: Writer
+  readonly scopes: Scopes | undefined
+  readonly fleet: Fleet
+  /** Where `getOrLoad` keeps its entries. */
+  readonly keys: Space
+  /** By name, `keys` among them. */
+  readonly spaces: ReadonlyMap<string, Space>
+  /** What `close` does first. */
+  readonly beforeClose: Set<() => Promise<void>>
+  checkOpen(): void
+  health(): Health
   /** Every collection defined so far. */
   readonly collections: ReadonlySet<CacheCollection>
 }

@@ -1,10 +1,12 @@
-import { Batcher } from './batcher.ts'
+import type { InvalidationEvent } from './api.ts'
+import { Batcher, weightOf } from './batcher.ts'
 import { TRUSTED_SHARE } from './board.ts'
 import { UnstaleError } from './errors.ts'
 import type { Parts } from './parts.ts'
 import { Retries } from './retries.ts'
+import type { Space } from './space.ts'
 import type { InvalidateReply, Receipt, Target } from './store.ts'
-import { sleep } from './waits.ts'
+import { allSettled, sleep } from './waits.ts'
 
 /** A change to one entry, or to one mark on the board. */
 export interface Change extends Target {
@@ -12,35 +14,50 @@ export interface Change extends Target {
   readonly parent: string | undefined
   /** A change that follows a commit must land some day; a guard is of no use later. */
   readonly mustLand: boolean
+  readonly space?: Space | undefined
+  /** For the application, once the change has landed. */
+  readonly events?: readonly InvalidationEvent[] | undefined
   /** Set from the store's reply. */
   held?: boolean
+  ticket?: string | undefined
 }
 
 /** Changes the store, then waits until no process can serve what was removed. */
 export class Invalidator {
   readonly retries: Retries
+  readonly listeners = new Set<(event: InvalidationEvent) => unknown>()
+  /** What changed while the whole cache was off. Bounded by the number of tag buckets and collections. */
+  readonly skippedMarks = new Set<string>()
+  lostGuards = 0
   readonly #parts: Parts
   readonly #entries: Batcher<Change>
   readonly #marks: Batcher<Change>
-  /** Until then, the board's word that nobody holds a near lease stands. */
+  /** Until then, the board's word that nobody needs announcements stands. */
   #noHoldersUntil = Number.NEGATIVE_INFINITY
 
   constructor(parts: Parts) {
     this.#parts = parts
     this.retries = new Retries(parts, (changes) => this.applyAll(changes))
-    this.#entries = new Batcher(parts.link.defer, this.#changeEntries, this.#failed)
-    this.#marks = new Batcher(parts.link.defer, this.#changeMarks, this.#failed)
+    this.#entries = new Batcher(parts.link, this.#changeEntries, { isEager: true, refuse: this.#failed })
+    this.#marks = new Batcher(parts.link, this.#changeMarks, { refuse: this.#failed })
   }
 
   apply(change: Change): Promise<void> {
-    return (change.parent === undefined ? this.#marks : this.#entries).add(change)
+    const { isOff } = this.#parts.link
+    if (!isOff && change.space?.mode !== 'off') {
+      return (change.parent === undefined ? this.#marks : this.#entries).add(change, weightOf(change.offer?.data))
+    }
+    if (isOff) this.skippedMarks.add(change.parent ?? change.key)
+    change.held = true
+    this.#tell([change])
+    return Promise.resolve()
   }
 
   /** Settles when every change has. */
-  async applyAll(changes: Iterable<Change>): Promise<void> {
+  applyAll(changes: Iterable<Change>): Promise<void> {
     const batches = new Set<Promise<void>>()
     for (const change of changes) batches.add(this.apply(change))
-    for (const outcome of await Promise.allSettled(batches)) if (outcome.status === 'rejected') throw outcome.reason
+    return batches.size === 1 ? [...batches][0] : allSettled(batches)
   }
 
   async idle(): Promise<void> {
@@ -60,6 +77,15 @@ export class Invalidator {
     const receipt = reply.receipt ?? (await this.#announce(changes))
     const holders = receipt && near.waitForHolders(receipt)
     if (holders) await holders
+    this.#tell(changes)
+  }
+
+  #tell(changes: readonly Change[]): void {
+    for (const listener of this.listeners) {
+      for (const { events = [] } of changes) {
+        for (const event of events) (async () => listener(event))().catch(this.#parts.link.report)
+      }
+    }
   }
 
   /** Only after the entries have changed, or a holder could acknowledge and then read the old value again. */
@@ -69,7 +95,7 @@ export class Invalidator {
     if (sentAt < this.#noHoldersUntil) return undefined
     const keys = changes.map((change) => change.key)
     const receipt = await link.call((store) => store.announce(keys, near.id))
-    if (receipt.holders.length === 0 && receipt.unknownHoldersMs === 0) {
+    if (receipt.holders.length === 0 && receipt.unknownHoldersMs === 0 && !receipt.hasJournals) {
       this.#noHoldersUntil = sentAt + receipt.trustMs * TRUSTED_SHARE
     }
     return receipt
@@ -80,9 +106,13 @@ export class Invalidator {
     const reply = await link.call((store) => store.mark(changes, near.id))
     noteGuards(changes, reply)
     await Promise.all([near.waitForHolders(reply.receipt), sleep(runtime, reply.receipt.trustMs)])
+    this.#tell(changes)
   }
 }
 
-function noteGuards(changes: readonly Change[], { held }: InvalidateReply): void {
-  for (let index = 0; index < changes.length; index++) changes[index].held = held[index]
+function noteGuards(changes: readonly Change[], { held, tickets }: InvalidateReply): void {
+  for (let index = 0; index < changes.length; index++) {
+    changes[index].held = held[index]
+    changes[index].ticket = tickets?.[index]
+  }
 }

@@ -1,3 +1,4 @@
+import { Deadlines } from './deadlines.ts'
 import { UnstaleError } from './errors.ts'
 import type { CacheSettings } from './options.ts'
 import type { Runtime } from './runtime.ts'
@@ -19,6 +20,11 @@ export class Link {
   up = true
   /** While invalidations wait for a retry, the store may hold values that this process knows to be old. */
   behind = false
+  /** Every collection is in the mode `off`, so no call is made. */
+  isOff = false
+  readonly #deadlines: Deadlines
+  /** Calls under way and tasks deferred. */
+  #busy = 0
   readonly #runtime: Runtime
   readonly #settings: CacheSettings
   #overdueCalls = 0
@@ -28,17 +34,37 @@ export class Link {
     this.#runtime = runtime
     this.#settings = settings
     this.timeoutMs = settings.storeTimeoutMs
+    // Nothing may be left among a test suite's fake timers.
+    this.#deadlines = new Deadlines(runtime, this.timeoutMs, false, this.isEmbedded ? () => {} : undefined)
     this.session = settings.store.open(settings.keyPrefix, this.report)
   }
 
   get readable(): boolean {
-    return this.up && !this.behind
+    return this.up && !this.behind && !this.isOff
+  }
+
+  get isEmbedded(): boolean {
+    return this.#settings.store.embedded
+  }
+
+  get isIdle(): boolean {
+    return this.#busy === 0
+  }
+
+  /** Runs `task` now, outside its caller's context. */
+  runDetached(task: () => void): void {
+    this.#runtime.detached(task)
   }
 
   /** Runs `task` when this turn's calls have been made, outside their contexts. */
   readonly defer = (task: () => void): void => {
-    if (!this.#settings.store.embedded) this.#runtime.endOfTurn(task)
-    else void this.#runtime.detached(() => afterSteps(GATHER_STEPS).then(task))
+    this.#busy++
+    const run = (): void => {
+      this.#busy--
+      task()
+    }
+    if (this.isEmbedded) void this.#runtime.detached(() => afterSteps(GATHER_STEPS).then(run))
+    else this.#runtime.endOfTurn(run)
   }
 
   readonly report = (error: Error): void => {
@@ -54,6 +80,7 @@ export class Link {
 
   /** Like `call`, for what reads can do without: the breaker stays as it is. */
   attempt<T>(operation: Operation<T>, onFault?: (error: Error) => void): Promise<T> {
+    if (this.isOff) return Promise.reject(new UnstaleError('STORE_UNAVAILABLE', 'The cache is off.', 'Call setMode.'))
     return new Promise((resolve, reject) => {
       let state: 'waiting' | 'overdue' | 'answered' = 'waiting'
       const fail = (problem: string, cause?: Error): void => {
@@ -67,13 +94,16 @@ export class Link {
         if (state !== 'waiting') return
         state = 'overdue'
         this.#overdueCalls++
+        this.#busy--
         fail(`The store did not answer within ${this.timeoutMs} ms.`)
       }
       // After a long synchronous task timers run before sockets are read, and the reply may be there already.
-      const deadline = this.#runtime.timer(this.timeoutMs, () => this.defer(expire))
+      const deadline = this.#deadlines.add(this.#runtime.now(), () => this.defer(expire))
+      this.#busy++
       const answeredInTime = (): boolean => {
         const inTime = state === 'waiting'
-        if (!inTime) this.#overdueCalls--
+        if (inTime) this.#busy--
+        else this.#overdueCalls--
         state = 'answered'
         deadline.cancel()
         return inTime

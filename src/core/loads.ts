@@ -1,3 +1,4 @@
+import { Deadlines } from './deadlines.ts'
 import { kindOf, UnstaleError } from './errors.ts'
 import type { Filler } from './filler.ts'
 import type { Flight } from './flight.ts'
@@ -18,11 +19,23 @@ export class Loads {
   readonly filler: Filler
   queuedIds = 0
   readonly #slots: Slots
+  /** By length; negative for loads that nobody waits for, which must not keep the process alive. */
+  readonly #deadlines = new Map<number, Deadlines>()
 
   constructor(parts: Parts, filler: Filler) {
     this.parts = parts
     this.filler = filler
     this.#slots = new Slots(parts.settings.maxConcurrentLoads)
+  }
+
+  deadlines(ms: number, isAwaited: boolean): Deadlines {
+    const name = isAwaited ? ms : -ms
+    let deadlines = this.#deadlines.get(name)
+    if (!deadlines) {
+      deadlines = new Deadlines(this.parts.runtime, ms, isAwaited, () => this.#deadlines.delete(name))
+      this.#deadlines.set(name, deadlines)
+    }
+    return deadlines
   }
 
   run(flights: readonly Flight[]): void {
@@ -68,7 +81,7 @@ class LoadJob implements Job {
     }
     loads.queuedIds += this.#flights.length
     const giveUp = (): void => this.#fail(overloaded(`A load found no free slot within ${MAX_QUEUE_MS} ms.`))
-    this.#queueDeadline = loads.parts.runtime.timer(MAX_QUEUE_MS, giveUp, true)
+    this.#queueDeadline = loads.deadlines(MAX_QUEUE_MS, this.#first.isAwaited).add(loads.parts.runtime.now(), giveUp)
   }
 
   include(request: Request): void {
@@ -83,7 +96,7 @@ class LoadJob implements Job {
 
   start(slots: Slots): void {
     this.#leaveQueue()
-    const { runtime, board, loading } = this.#loads.parts
+    const { runtime, board, loading, tracer } = this.#loads.parts
     const { policy, space, scope } = this.#first
     const start = { epoch: board.epoch, counter: board.counter, at: runtime.now() }
     for (const flight of this.#flights) flight.start = start
@@ -92,11 +105,14 @@ class LoadJob implements Job {
     const ownSlot = new Slots(1)
     let running = true
     const stop = (): void => {
-      if (running) ownSlot.returnTo(slots)
+      if (!running) return
       running = false
+      space.stats.timeLoad(runtime.now() - start.at)
+      ownSlot.returnTo(slots)
       deadline.cancel()
     }
     const failed = (error: unknown): void => {
+      space.stats.errors += this.#flights.length
       this.#fail(error)
       stop()
     }
@@ -106,12 +122,15 @@ class LoadJob implements Job {
       failed(error)
       Context.abort(this.#context, error)
     }
-    const deadline = runtime.timer(policy.loadTimeoutMs, timedOut, true)
+    const deadline = this.#loads.deadlines(policy.loadTimeoutMs, this.#first.isAwaited).add(start.at, timedOut)
     const single = this.#flights.length === 1 ? policy.load : undefined
     const ids = this.#flights.map((flight) => flight.first.id)
     const call = (): unknown => (single ? single(ids[0], this.#context) : policy.loadMany?.(ids, this.#context))
+    const traced =
+      tracer &&
+      ((): unknown => tracer.aroundLoad({ collection: space.name, ids: ids.length, causes: this.#causes() }, call))
     runtime.detached(() =>
-      loading.run({ slot: ownSlot, scope }, call).then((result) => {
+      loading.run({ slot: ownSlot, scope }, traced ?? call).then((result) => {
         try {
           this.#deliver(single ? [result] : this.#inOrder(result))
           stop()
@@ -120,6 +139,10 @@ class LoadJob implements Job {
         }
       }, failed),
     )
+  }
+
+  #causes(): unknown[] {
+    return [...new Set(this.#flights.flatMap(({ requests }) => requests.map(({ cause }) => cause)))]
   }
 
   #inOrder(result: unknown): unknown[] {

@@ -1,10 +1,12 @@
 import type { Basis } from './board.ts'
 import type { Receipt } from './store.ts'
+import type { Copier } from './values/copy.ts'
 
 /** What the core needs from the in-process tier. Every cache has one, since every writer must wait for holders. */
 export interface NearTier {
   /** Names this cache in notices and acknowledgements. */
   readonly id: string
+  readonly holdsLease: boolean
   /** Makes room for a collection's copies, and this process a holder. */
   copies(keyPrefix: string, mark: string, maxBytes: number): NearCopies
   /** Call before asking the store. Undefined when this process would not hear of invalidations. */
@@ -25,11 +27,17 @@ export interface NearCopy {
   readonly basis: Basis
   readonly expiresAt: number
   readonly encodedBytes: number
-  readonly give: () => unknown
+  readonly give: Copier
+}
+
+export interface KeptCopy {
+  readonly give: Copier
+  /** Set if every caller gets the very same value. */
+  readonly answer: Promise<unknown> | undefined
 }
 
 export interface NearCopies {
-  /** The `give` of a copy that may be served now. */
-  find(idText: string): (() => unknown) | undefined
+  /** A copy that may be served now. An integer stands for its text. */
+  find(idText: string | number): KeptCopy | undefined
   keep(idText: string, copy: NearCopy): void
 }

@@ -1,21 +1,37 @@
-import type { CollectionStats } from './api.ts'
+import type { InvalidationEvent } from './api.ts'
 import { reportedByLink } from './board.ts'
 import { UnstaleError } from './errors.ts'
 import type { Change, Invalidator } from './invalidator.ts'
 import type { Parts } from './parts.ts'
 import type { Timer } from './runtime.ts'
+import type { Space } from './space.ts'
+import type { Target } from './store.ts'
 
-const RENEW_EVERY_MS = 3_000
+export const RENEW_GUARDS_EVERY_MS = 3_000
+
+const MAX_OTHERS = 100
 
 /** What a write changes: an entry, or a mark on the board. */
-export interface Subject extends Pick<Change, 'key' | 'parent'> {
-  readonly stats: CollectionStats | undefined
+export interface Subject extends Pick<Change, 'key' | 'parent' | 'version'> {
+  /** Undefined for a tag. */
+  readonly space?: Space
+  readonly event?: InvalidationEvent
+  readonly contestant?: Contestant
   /** A mark that changes whenever this entry does. */
-  readonly companion: Subject | undefined
+  readonly companion?: Subject | undefined
+}
+
+/** The part of a write-through in its entry's contest. */
+export interface Contestant {
+  readonly enter: Target['enter']
+  result?: { readonly data: Buffer; readonly ttlMs: number; readonly version: string | undefined }
 }
 
 interface Guard {
   readonly subject: Subject
+  /** Those that named the same entry or mark later. */
+  readonly others: Subject[]
+  ticket?: string | undefined
   /** Never rejects: resolves with the fault, if there was one. */
   placing: Promise<unknown>
   state: 'placing' | 'placed' | 'failed' | 'lost'
@@ -70,9 +86,16 @@ export class OpenWrite {
     const placings = new Set<Promise<unknown>>()
     for (const subject of withCompanions(subjects)) {
       const known = this.#guards.get(nameOf(subject))
-      if (known && known.state !== 'failed') placings.add(known.placing)
-      else {
-        const guard: Guard = { subject, placing: NOT_YET, state: 'placing' }
+      if (known && known.state !== 'failed') {
+        if (known.others.length < MAX_OTHERS) known.others.push(subject)
+        if (known.placing !== NOT_YET) placings.add(known.placing)
+      } else {
+        const guard: Guard = {
+          subject,
+          others: known ? [known.subject, ...known.others] : [],
+          placing: NOT_YET,
+          state: 'placing',
+        }
         this.#guards.set(nameOf(subject), guard)
         fresh.push(guard)
       }
@@ -90,23 +113,29 @@ export class OpenWrite {
   }
 
   #place(guards: readonly Guard[]): Promise<unknown> {
-    this.#renewalTimer ??= this.#parts.runtime.timer(RENEW_EVERY_MS, this.#renew)
+    this.#renewalTimer ??= this.#parts.runtime.timer(RENEW_GUARDS_EVERY_MS, this.#renew)
+    const changes = guards.map(
+      (guard): Change => ({ ...this.#placement(guard), enter: guard.subject.contestant?.enter }),
+    )
     const ended = (fault?: unknown): unknown => {
-      for (const guard of guards) guard.state = fault === undefined ? 'placed' : 'failed'
+      for (const [index, guard] of guards.entries()) {
+        guard.state = fault === undefined ? 'placed' : 'failed'
+        guard.ticket = changes[index].ticket
+      }
       return fault
     }
-    const placing = this.#invalidator.applyAll(guards.map((guard) => this.#placement(guard))).then(ended, ended)
+    const placing = this.#invalidator.applyAll(changes).then(ended, ended)
     for (const guard of guards) guard.placing = placing
     return placing
   }
 
-  #placement({ subject: { key, parent } }: Guard): Change {
-    return { key, parent, guard: this.#token, mustLand: false }
+  #placement({ subject: { key, parent, space } }: Guard): Change {
+    return { key, parent, space, guard: this.#token, mustLand: false }
   }
 
   /** Placing a guard again extends it, or puts it back if the store has lost it. */
   readonly #renew = (): void => {
-    this.#renewalTimer = this.#parts.runtime.timer(RENEW_EVERY_MS, this.#renew)
+    this.#renewalTimer = this.#parts.runtime.timer(RENEW_GUARDS_EVERY_MS, this.#renew)
     this.#renewing ??= this.#change([...this.#guards.values()], (guard) => this.#placement(guard))
       .catch(reportedByLink)
       .finally(() => {
@@ -125,16 +154,23 @@ export class OpenWrite {
     // A callback that threw may have a commit still on its way, which only the guard can cover.
     const releases = isLast && !this.#hasThrown
     const mustLand = this.#hasRunCallback
-    const cleanup = this.#change(guards, ({ subject: { key, parent, stats } }) => {
-      if (stats && mustLand && isLast) stats.invalidations++
+    const cleanup = this.#change(guards, ({ subject, others, ticket }) => {
+      const { key, parent, space, contestant } = subject
+      if (!releases) return { key, parent, space, mustLand, guard: this.#token, events: eventsOf(subject, others) }
+      // Whatever else named the entry inside this write may have changed the row again.
+      const result = ticket && others.length === 0 ? contestant?.result : undefined
       return {
         key,
         parent,
+        space,
         mustLand,
-        release: releases ? this.#token : undefined,
-        guard: releases ? undefined : this.#token,
+        release: this.#token,
+        version: result?.version ?? [subject, ...others].findLast(({ version }) => version)?.version,
+        offer: result && { ticket: ticket as string, data: result.data, ttlMs: result.ttlMs },
+        events: mustLand ? eventsOf(subject, others) : undefined,
       }
     })
+    if (mustLand && isLast) for (const { subject } of guards) if (subject.space) subject.space.stats.invalidations++
     // The caller hears nothing of a failure here, or it might repeat a write that has committed.
     if (mustLand) await cleanup.catch(this.#parts.link.report)
     else cleanup.catch(reportedByLink)
@@ -148,8 +184,9 @@ export class OpenWrite {
     if (lost.length === 0) return
     for (const guard of lost) {
       guard.state = 'lost'
-      if (guard.subject.stats) guard.subject.stats.lostGuards++
+      if (guard.subject.space) guard.subject.space.stats.lostGuards++
     }
+    this.#invalidator.lostGuards += lost.length
     const problem = `The store lost ${lost.length} of a write's guards, so a read may have missed its commit for a moment.`
     this.#parts.link.report(
       new UnstaleError('GUARD_LOST', problem, 'Look for evictions, failovers or a stalled process.'),
@@ -159,6 +196,11 @@ export class OpenWrite {
 
 export function withCompanions(subjects: readonly Subject[]): Subject[] {
   return subjects.flatMap((subject) => (subject.companion ? [subject, subject.companion] : subject))
+}
+
+/** Only tags that share a mark differ in their events. */
+function eventsOf(subject: Subject, others: readonly Subject[]): InvalidationEvent[] {
+  return (subject.space ? [subject] : [subject, ...others]).flatMap(({ event }) => event ?? [])
 }
 
 const NOT_YET = Promise.resolve(undefined)

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import type { CacheOptions, CollectionOptions, KeyOptions, Load, LoadContext, LoadMany } from './api.ts'
 import {
   badOption,
@@ -49,6 +50,19 @@ export interface Policy {
   readonly maxLagMs: number
   readonly tracksWrites: boolean
   readonly holdOffMs: number
+  readonly rowVersion: ((value: unknown) => unknown) | undefined
+  readonly staleWhileRevalidateMs: number
+  readonly staleIfErrorMs: number
+  readonly refreshAheadMs: number
+  readonly sample: number
+  readonly equals: ((cached: unknown, loaded: unknown) => boolean) | undefined
+  readonly filter: FilterPolicy | undefined
+}
+
+export interface FilterPolicy {
+  readonly ids: () => Iterable<unknown> | AsyncIterable<unknown> | PromiseLike<Iterable<unknown>>
+  readonly notFound: null | undefined
+  readonly rebuildEveryMs: number
 }
 
 export type AnyCollectionOptions = CollectionOptions<unknown, unknown> & {
@@ -67,7 +81,16 @@ const CACHE_OPTIONS = [
   'scope',
   'shape',
 ]
-const LOAD_OPTIONS = ['ttl', 'notFoundTtl', 'tags', 'loadTimeout', 'onOvertaken']
+const LOAD_OPTIONS = [
+  'ttl',
+  'notFoundTtl',
+  'tags',
+  'loadTimeout',
+  'onOvertaken',
+  'staleWhileRevalidate',
+  'staleIfError',
+  'refreshAhead',
+]
 const COLLECTION_OPTIONS = [
   'load',
   'loadMany',
@@ -81,8 +104,14 @@ const COLLECTION_OPTIONS = [
   'maxLag',
   'trackWrites',
   'holdOff',
+  'rowVersion',
+  'sample',
+  'equals',
+  'filter',
 ]
 const KEY_OPTIONS = [...LOAD_OPTIONS, 'signal']
+const MAX_WINDOW_MS = 30 * 86_400_000
+const MIN_REBUILD_MS = 10_000
 const DEFAULT_NEAR_BYTES = 64 * 2 ** 20
 
 export function cacheSettings(options: CacheOptions): CacheSettings {
@@ -114,15 +143,30 @@ export function collectionPolicy(name: string, options: AnyCollectionOptions): P
   return policy(options, owner)
 }
 
+/** Parsing takes longer than a hit, and a program's calls have few distinct settings. */
+const keyPolicies = new LRUCache<string, Policy>({ max: 100 })
+
 export function keyPolicy(load: (context: LoadContext) => unknown, options: KeyOptions<unknown>): Policy {
   requiredFunction(load, 'The loader of getOrLoad')
   checkNames(options, KEY_OPTIONS, 'getOrLoad')
-  const { ttl, notFoundTtl, loadTimeout, onOvertaken, tags } = options
-  const own = { ttl, notFoundTtl, loadTimeout, onOvertaken, load: (_: unknown, context: LoadContext) => load(context) }
-  if (tags === undefined) return policy(own, 'getOrLoad')
-  if (typeof tags === 'function') return policy({ ...own, tags: (_, value) => tags(value) }, 'getOrLoad')
-  const list = listOf(tags, 'Tags', 'BAD_TAG')
-  return policy({ ...own, tags: () => list }, 'getOrLoad')
+  const { tags, signal: _, ...settings } = options
+  const name = settingsName(settings)
+  const parsed = (name && keyPolicies.get(name)) || policy(settings, 'getOrLoad')
+  if (name) keyPolicies.set(name, parsed)
+  const list = tags === undefined || typeof tags === 'function' ? undefined : listOf(tags, 'Tags', 'BAD_TAG')
+  const tagsOf: Policy['tags'] = typeof tags === 'function' ? (_, value) => tags(value) : list && (() => list)
+  return { ...parsed, load: (_, context) => load(context), tags: tagsOf }
+}
+
+/** Empty unless every setting is plain. */
+function settingsName(settings: Record<string, unknown>): string {
+  let name = ''
+  for (const option in settings) {
+    const value = settings[option]
+    if (typeof value === 'string' || typeof value === 'number') name += `${option}=${value};`
+    else if (value !== undefined) return ''
+  }
+  return name
 }
 
 function policy(options: AnyCollectionOptions, owner: string): Policy {
@@ -137,8 +181,7 @@ function policy(options: AnyCollectionOptions, owner: string): Policy {
       typeof ttl === 'function'
         ? (value) => computedTtl(ttl(value as object), `The result of ttl of ${owner}`)
         : parseDuration(ttl, `ttl of ${owner}`),
-    notFoundTtlMs:
-      notFoundTtl === undefined || notFoundTtl === 0 ? 0 : parseDuration(notFoundTtl, `notFoundTtl of ${owner}`),
+    notFoundTtlMs: optionalDuration(notFoundTtl, `notFoundTtl of ${owner}`),
     loadTimeoutMs: parseDuration(options.loadTimeout ?? 30_000, `loadTimeout of ${owner}`),
     onOvertaken: oneOf(options.onOvertaken, ['return', 'retry', 'throw'], `onOvertaken of ${owner}`),
     frozen: oneOf(options.frozen, [false, true], `frozen of ${owner}`),
@@ -148,8 +191,42 @@ function policy(options: AnyCollectionOptions, owner: string): Policy {
     rules: dependsOn === undefined ? [] : parseDependencies(dependsOn, owner),
     maxLagMs: maxLag === false ? Number.POSITIVE_INFINITY : parseDuration(maxLag ?? 5_000, `maxLag of ${owner}`),
     tracksWrites: oneOf(options.trackWrites, [false, true], `trackWrites of ${owner}`) || holdOff !== undefined,
-    holdOffMs: holdOff === undefined ? 0 : parseDuration(holdOff, `holdOff of ${owner}`),
+    holdOffMs: optionalDuration(holdOff, `holdOff of ${owner}`),
+    rowVersion: optionalFunction(options.rowVersion as Policy['rowVersion'], `rowVersion of ${owner}`),
+    staleWhileRevalidateMs: staleWindow(options.staleWhileRevalidate, `staleWhileRevalidate of ${owner}`),
+    staleIfErrorMs: staleWindow(options.staleIfError, `staleIfError of ${owner}`),
+    refreshAheadMs: optionalDuration(options.refreshAhead, `refreshAhead of ${owner}`),
+    sample: share(options.sample ?? 0, `sample of ${owner}`),
+    equals: optionalFunction(options.equals as Policy['equals'], `equals of ${owner}`),
+    filter: options.filter === undefined ? undefined : filterPolicy(options.filter, `filter of ${owner}`),
   }
+}
+
+function optionalDuration(duration: Duration | undefined, what: string): number {
+  return duration === undefined || duration === 0 ? 0 : parseDuration(duration, what)
+}
+
+function staleWindow(duration: Duration | undefined, what: string): number {
+  const ms = optionalDuration(duration, what)
+  if (ms > MAX_WINDOW_MS) throw badOption(what, 'a duration of up to 30 days', ms)
+  return ms
+}
+
+function share(value: unknown, what: string): number {
+  if (typeof value === 'number' && value >= 0 && value <= 1) return value
+  throw badOption(what, 'a share from 0 to 1, such as 0.01', value)
+}
+
+function filterPolicy(filter: NonNullable<AnyCollectionOptions['filter']>, what: string): FilterPolicy {
+  checkNames(filter, ['ids', 'notFound', 'rebuildEvery'], what)
+  const { notFound } = filter
+  if (!('notFound' in filter) || (notFound !== null && notFound !== undefined)) {
+    const remedy = 'Pass notFound: null or notFound: undefined, whichever the loader gives.'
+    throw new UnstaleError('BAD_OPTION', `${what} does not say what an id that is not found reads as.`, remedy)
+  }
+  const rebuildEveryMs = parseDuration(filter.rebuildEvery ?? '1h', `rebuildEvery in ${what}`)
+  if (rebuildEveryMs < MIN_REBUILD_MS) throw badOption(`rebuildEvery in ${what}`, "at least '10s'", rebuildEveryMs)
+  return { ids: requiredFunction(filter.ids, `ids in ${what}`), notFound, rebuildEveryMs }
 }
 
 function shapeText(shape: unknown, what: string): string | undefined {

@@ -1,4 +1,5 @@
 import type { Board } from './board.ts'
+import type { Tracer } from './features.ts'
 import type { Link } from './link.ts'
 import type { NearTier } from './near-tier.ts'
 import type { CacheSettings } from './options.ts'
@@ -16,6 +17,7 @@ export interface Parts {
   readonly near: NearTier
   readonly codec: Codec
   readonly serving: Serving
+  tracer: Tracer | undefined
   /** Set inside a loader. */
   readonly loading: AsyncContext<{ readonly slot: Slots; readonly scope: string | undefined }>
 }

@@ -1,68 +1,69 @@
 import { Batcher } from './batcher.ts'
-import type { Board } from './board.ts'
 import { Claims } from './claims.ts'
 import { UnstaleError } from './errors.ts'
 import { Flights } from './flights.ts'
-import type { Link } from './link.ts'
-import type { NearTier } from './near-tier.ts'
 import type { Parts } from './parts.ts'
+import { Peeks } from './peeks.ts'
+import { Refreshes } from './refreshes.ts'
 import type { Request } from './request.ts'
-import type { Runtime } from './runtime.ts'
-import type { Serving } from './serving.ts'
-import type { ReadReply, StoreSession } from './store.ts'
+import type { ReadReply } from './store.ts'
 
 const MAX_WAITING_READS = 1_000_000
 
 /** The first step of every read, and of every retry: one native read of the store for a turn's requests. */
 export class Reader {
-  readonly #runtime: Runtime
-  readonly #link: Link
-  readonly #board: Board
-  readonly #near: NearTier
-  readonly #serving: Serving
-  readonly #batcher: Batcher<Request>
+  readonly peeks: Peeks
+  readonly #parts: Parts
   readonly #flights: Flights
   readonly #claims: Claims
+  readonly #refreshes: Refreshes
+  readonly #reads: Batcher<Request>
+  /** For `loadMany`, which must get a turn's misses together. */
+  readonly #wholeTurnReads: Batcher<Request>
+  readonly #uncached: Batcher<Request>
 
   constructor(parts: Parts) {
-    this.#runtime = parts.runtime
-    this.#link = parts.link
-    this.#board = parts.board
-    this.#near = parts.near
-    this.#serving = parts.serving
-    this.#batcher = new Batcher(parts.link.defer, (requests) => this.#read(requests))
-    this.#flights = new Flights(parts, this.submit)
+    const { link } = parts
+    this.#parts = parts
+    this.peeks = new Peeks(parts)
+    this.#flights = new Flights(parts, { readAgain: this.submit, failed: this.#failed })
     this.#claims = new Claims(parts, this.#flights, this.submit)
+    this.#refreshes = new Refreshes(parts, (requests) => this.#claims.claim(requests))
+    this.#reads = new Batcher(link, this.#read, { isEager: true })
+    this.#wholeTurnReads = new Batcher(link, this.#read)
+    this.#uncached = new Batcher(link, async (requests) => this.#flights.loadUncached(requests))
   }
 
   readonly submit = (request: Request): void => {
     if (request.settled) return
-    if (this.#batcher.size < MAX_WAITING_READS) void this.#batcher.add(request)
+    const batcher = request.policy.loadMany ? this.#wholeTurnReads : this.#reads
+    const { mode } = request.space
+    if (mode === 'shadow' && request.purpose !== 'sample') void this.#shadow(request)
+    else if (mode !== 'on' || request.purpose === 'sample') void this.#uncached.add(request)
+    else if (batcher.size < MAX_WAITING_READS) void batcher.add(request)
     else {
       const problem = `${MAX_WAITING_READS} reads are waiting for the store.`
       request.reject(new UnstaleError('OVERLOADED', problem, 'Await some reads before starting more.'))
     }
   }
 
-  async #read(requests: Request[]): Promise<void> {
-    const read = (store: StoreSession): Promise<ReadReply> => store.read(requests)
-    if (!this.#link.readable) {
-      this.#link.probe(read)
+  readonly #read = async (requests: Request[]): Promise<void> => {
+    const { link, runtime, near, board, serving } = this.#parts
+    if (!link.readable) {
+      link.probe((store) => store.read(requests))
       return this.#flights.loadUncached(requests)
     }
-    const sentAt = this.#runtime.now()
-    const watch = this.#near.watch()
+    const sentAt = runtime.now()
+    const watch = near.watch()
     let reply: ReadReply
     try {
-      this.#board.keepTrusted(sentAt)
-      reply = await this.#link.call(read)
-      if (!this.#board.isCurrent(reply.board, sentAt)) await this.#board.catchUp(reply.board, sentAt)
+      reply = await board.read(requests, sentAt)
     } catch {
       watch?.end()
       return this.#flights.loadUncached(requests)
     }
 
-    const exchange = { sentAt, answeredAt: this.#runtime.now(), watch }
+    const exchange = { sentAt, answeredAt: runtime.now(), watch }
     const misses: Request[] = []
     const unvouched: Request[] = []
     for (let index = 0; index < requests.length; index++) {
@@ -70,12 +71,56 @@ export class Reader {
       const stored = reply.found[index]
       if (request.settled) continue
       request.hasCurrentBoard = true
-      if (request.space.feedGate?.admits() === false) unvouched.push(request)
-      else if (!stored || !this.#serving.serve(request, stored, exchange)) misses.push(request)
-      else if (request.missedAt === undefined) request.space.stats.hits++
+      if (request.space.feedGate?.admits() === false) {
+        unvouched.push(request)
+        continue
+      }
+      const outcome = stored ? serving.serve(request, stored, exchange) : 'rejected'
+      if (outcome === 'rejected') misses.push(request)
+      else if (request.missedAt === undefined) this.#countHit(request)
+      if (outcome === 'due') this.#refreshes.start(request, stored?.token as string)
     }
     watch?.end()
     if (unvouched.length > 0) this.#flights.loadUncached(unvouched)
-    if (misses.length > 0) await this.#claims.claim(misses)
+    if (misses.length > 0) await this.#claims.claim(misses.some(isFiltered) ? await sift(misses) : misses)
   }
+
+  #countHit({ space, policy, id, idText, scope }: Request): void {
+    space.stats.hits++
+    if (policy.sample > 0) space.sampler?.offer(id, idText, scope)
+  }
+
+  /** The caller gets what the loader returns. That is compared with the cached value, or cached if there is none. */
+  async #shadow(request: Request): Promise<void> {
+    const sighting = await this.peeks.peek(request)
+    if (sighting && sighting.leftMs > 0) {
+      request.onLoaded = (value) => request.space.sampler?.compare(request, sighting, value)
+      void this.#uncached.add(request)
+    } else {
+      request.purpose = 'shadow'
+      void this.#wholeTurnReads.add(request)
+    }
+  }
+
+  /** `staleIfError` asks the store again, since a write may have come while the load was failing. */
+  readonly #failed = (request: Request, error: unknown): void => {
+    const { policy, space, purpose, settled } = request
+    if (policy.staleIfErrorMs === 0 || purpose !== 'read' || space.mode !== 'on' || settled) {
+      request.reject(error)
+      return
+    }
+    void this.peeks.peek(request).then((sighting) => {
+      if (!sighting || -sighting.leftMs >= policy.staleIfErrorMs) return request.reject(error)
+      request.resolve(policy.frozen ? this.#parts.codec.share(sighting.value, true)() : sighting.value)
+    })
+  }
+}
+
+const isFiltered = ({ space }: Request): boolean => space.filter !== undefined
+
+/** Lets each collection's filter answer for ids that never existed, and returns the other requests. */
+async function sift(misses: Request[]): Promise<Request[]> {
+  const filters = new Set(misses.map(({ space }) => space.filter))
+  await Promise.all([...filters].map((filter) => filter?.answer(misses.filter(({ space }) => space.filter === filter))))
+  return misses.filter(({ settled }) => !settled)
 }

@@ -1,20 +1,36 @@
 import type { Flight } from './flight.ts'
+import { copyId } from './ids.ts'
 import type { Policy } from './options.ts'
 import type { Slots } from './slots.ts'
 import type { Space } from './space.ts'
 import type { EntryRef } from './store.ts'
+
+/** One id of one collection. */
+export interface Lookup extends EntryRef {
+  readonly space: Space
+  readonly policy: Policy
+  readonly id: unknown
+  readonly idText: string
+  readonly scope: string | undefined
+}
+
+export function lookupOf(space: Space, policy: Policy, id: unknown, idText: string, scope: string | undefined): Lookup {
+  return { space, policy, id: copyId(id), idText, scope, key: space.keyPrefix + idText, shape: space.shape }
+}
 
 /** One call of `get` or `getMany`. */
 export interface Caller {
   readonly scope: string | undefined
   /** The slot that the loader making this call can lend. */
   readonly lender: Slots | undefined
+  /** From the tracer. */
+  readonly cause: unknown
   resolve(value: unknown, index: number): void
   reject(error: unknown): void
 }
 
 /** One caller's wait for one id, from its first read of the store until it has an answer. */
-export class Request implements EntryRef {
+export class Request implements Lookup {
   readonly key: string
   readonly shape: number
   readonly space: Space
@@ -23,6 +39,10 @@ export class Request implements EntryRef {
   readonly idText: string
   readonly #caller: Caller
   readonly #index: number
+  /** A `shadow` read takes no cached value. Nobody waits for a `refresh`, which needs a lease, or for a `sample`. */
+  purpose: 'read' | 'shadow' | 'refresh' | 'sample' = 'read'
+  /** Sees a loaded value before the caller does. */
+  onLoaded: ((value: unknown) => void) | undefined
   settled = false
   /** The board has been found current since this call began. */
   hasCurrentBoard = false
@@ -45,6 +65,25 @@ export class Request implements EntryRef {
     this.idText = idText
     this.#caller = caller
     this.#index = index
+  }
+
+  static inBackground(
+    { space, policy, id, idText, scope }: Lookup,
+    purpose: 'refresh' | 'sample',
+    ends: Pick<Caller, 'resolve' | 'reject'>,
+  ): Request {
+    const request = new Request(space, policy, id, idText, { ...ends, scope, lender: undefined, cause: undefined }, 0)
+    request.purpose = purpose
+    request.needsPrimary = purpose === 'sample'
+    return request
+  }
+
+  get isAwaited(): boolean {
+    return this.purpose === 'read' || this.purpose === 'shadow'
+  }
+
+  get cause(): unknown {
+    return this.#caller.cause
   }
 
   get scope(): string | undefined {
@@ -76,6 +115,6 @@ export class Request implements EntryRef {
   countMiss(now: number): void {
     if (this.missedAt !== undefined) return
     this.missedAt = now
-    this.space.stats.misses++
+    if (this.isAwaited) this.space.stats.misses++
   }
 }

@@ -3,6 +3,8 @@ import type { Parts } from './parts.ts'
 import type { Timer } from './runtime.ts'
 
 const MAX_QUEUED_CHANGES = 10_000
+/** Of the tags that share one mark. */
+const MAX_EVENTS = 16
 const FIRST_PAUSE_MS = 50
 const LONGEST_PAUSE_MS = 1_000
 
@@ -26,14 +28,25 @@ export class Retries {
     return this.#entries.size + this.#marks.size
   }
 
-  add({ key, parent, release }: Change): void {
+  add({ key, parent, space, release, version, events = [] }: Change): void {
     const { link, near } = this.#parts
     if (!link.behind) near.empty()
     link.behind = true
-    if (parent === undefined) this.#marks.set(key, { key, parent, release, mustLand: false })
-    else if (this.#entries.size < MAX_QUEUED_CHANGES || this.#entries.has(key)) {
-      this.#entries.set(key, { key, parent, release, mustLand: false })
-    } else this.#marks.set(parent, { key: parent, parent: undefined, mustLand: false })
+    if (parent === undefined) {
+      const earlier = space ? [] : (this.#marks.get(key)?.events ?? [])
+      this.#marks.set(key, {
+        key,
+        parent,
+        release,
+        mustLand: false,
+        events: [...earlier, ...events].slice(-MAX_EVENTS),
+      })
+    } else if (this.#entries.size < MAX_QUEUED_CHANGES || this.#entries.has(key)) {
+      this.#entries.set(key, { key, parent, release, version, mustLand: false, events })
+    } else {
+      const event = space?.whole().event
+      this.#marks.set(parent, { key: parent, parent: undefined, mustLand: false, events: event && [event] })
+    }
     this.#schedule()
   }
 

@@ -1,11 +1,16 @@
 import type { CollectionStats } from './api.ts'
 import { bucketMark, collectionMark } from './board.ts'
+import { listOf } from './checks.ts'
+import type { Filter, Sampler } from './features.ts'
 import { FeedGate } from './feed-gate.ts'
+import { copyId } from './ids.ts'
+import { Meter } from './meter.ts'
+import type { Mode } from './modes.ts'
 import type { NearCopies } from './near-tier.ts'
 import type { Subject } from './open-write.ts'
 import type { Policy } from './options.ts'
 import type { Parts } from './parts.ts'
-import { bucketsOf, hashText, keyBucket } from './tags.ts'
+import { hashText, keyBucket, tagBucket } from './tags.ts'
 
 /** What a collection's entries have in common: where they live, and how a write names them. */
 export class Space {
@@ -16,16 +21,10 @@ export class Space {
   readonly isScoped: boolean
   readonly near: NearCopies | undefined
   readonly feedGate: FeedGate | undefined
-  readonly stats: CollectionStats = {
-    hits: 0,
-    nearHits: 0,
-    misses: 0,
-    loads: 0,
-    refusedFills: 0,
-    oversizeValues: 0,
-    invalidations: 0,
-    lostGuards: 0,
-  }
+  readonly stats: Meter
+  mode: Mode = 'on'
+  sampler: Sampler | undefined
+  filter: Filter | undefined
   readonly #tracksWrites: boolean
 
   /** `getOrLoad` has no policy of its own; each call brings one. */
@@ -39,25 +38,36 @@ export class Space {
     this.shape = hashText(`${this.isScoped}:${policy?.shape ?? shape}`)
     this.near = policy?.nearBytes ? parts.near.copies(this.keyPrefix, this.mark, policy.nearBytes) : undefined
     this.feedGate = policy?.rules.length ? new FeedGate(parts, name, policy) : undefined
+    this.stats = new Meter(parts.runtime)
     this.#tracksWrites = policy?.tracksWrites ?? false
   }
 
-  entry(idText: string): Subject {
+  entry(idText: string, id?: unknown, scope?: string): Subject {
     const key = this.keyPrefix + idText
-    const companion = this.#tracksWrites ? bucketSubject(keyBucket(key)) : undefined
-    return { key, parent: this.mark, stats: this.stats, companion }
+    const companion = this.#tracksWrites ? { key: bucketMark(keyBucket(key)), parent: undefined } : undefined
+    const event = { kind: 'id', collection: this.name, id: copyId(id), scope } as const
+    return { key, parent: this.mark, space: this, companion, event }
   }
 
   whole(): Subject {
-    return { key: this.mark, parent: undefined, stats: this.stats, companion: undefined }
+    return { key: this.mark, parent: undefined, space: this, event: { kind: 'clear', collection: this.name } }
+  }
+
+  snapshot(): CollectionStats {
+    return {
+      ...this.stats.snapshot(),
+      mode: this.mode,
+      ...(this.feedGate && { feedLagMs: this.feedGate.lagMs() }),
+      ...(this.filter && { filterReady: this.filter.isReady }),
+    }
   }
 }
 
-/** Pass the scope for the tags of scoped collections, and none for the others'. */
+/** Pass the scope for the tags of scoped collections, and none for the others'. Two tags may share a mark. */
 export function tagSubjects(tags: Iterable<string>, scope: string | undefined): Subject[] {
-  return bucketsOf(tags, scope).map(bucketSubject)
-}
-
-function bucketSubject(bucket: number): Subject {
-  return { key: bucketMark(bucket), parent: undefined, stats: undefined, companion: undefined }
+  return [...new Set(listOf(tags, 'Tags', 'BAD_TAG'))].map((tag) => ({
+    key: bucketMark(tagBucket(tag, scope)),
+    parent: undefined,
+    event: { kind: 'tag', tag, scope },
+  }))
 }

@@ -6,7 +6,10 @@
  * - **Entries.** One key holds all that is known about an id: a set of guards and, for each shape, at most one
  *   value and one lease; at times also a tombstone and a contest. Each of these expires by itself, on the store's clock.
  * - **The board.** One small record of what concerns many entries: when each tag bucket and collection was last
- *   invalidated, guards on them, who holds a near lease, and how far change feeds have got.
+ *   invalidated, guards on them, who holds a near lease, and how far change feeds have got, and the journals of
+ *   invalidated keys that filters follow.
+ *
+ * Beside these it keeps write-behind counters until they are flushed, and reports for operators.
  *
  * A store may lose any entry, or the board, at any time, but must never show one that has been rolled back.
  * Every call is atomic per entry, and must be safe when it runs twice or arbitrarily late. Calls may hang or reject;
@@ -54,6 +57,22 @@ export interface StoreSession {
   listen(self: string, listener: Listener): Promise<void>
   /** Best effort; never throws. */
   acknowledge(writer: string, ack: Acknowledgement): void
+  /**
+   * The announced keys that start with `keyPrefix`, from a position on; or, without one, just the present position.
+   * Starts the prefix's journal if need be, and keeps it going for at least half of `keepMs`.
+   */
+  journal(keyPrefix: string, keepMs: number, from: JournalPosition | undefined): Promise<JournalPage>
+  /** Leaves a process's report for `REPORT_MS`, in place of its last. */
+  post(author: string, report: Buffer): Promise<void>
+  collect(): Promise<Buffer[]>
+  /** Adds to the open batch of a shard of counters. False if that would pass the limit, or the store is full. */
+  addCounts(key: string, addition: Addition): Promise<boolean>
+  /** The shard's batches, oldest first, with the amount that each holds for `field`. */
+  readCounts(key: string, field: string): Promise<PendingBatch[]>
+  /** Closes the oldest batch and leases it, or extends the lease. Without amounts while another flusher has it. */
+  takeCounts(key: string, flusher: string, leaseMs: number): Promise<TakenBatch | undefined>
+  /** Removes a batch that has been applied. */
+  dropCounts(key: string, batch: string): Promise<void>
   /** Closes what the session opened. */
   close(): void
 }
@@ -67,6 +86,10 @@ export const HANDOFF_MS = 1_000
 export const CONTEST_MS = 3_000
 export const TOMBSTONE_MS = 30_000
 export const NEAR_LEASE_MS = 1_000
+export const MAX_JOURNAL_KEYS = 50_000
+export const REPORT_MS = 5_000
+/** How long a shard of counters knows a writer's last serial number. */
+export const WRITER_MEMORY_MS = 86_400_000
 export const TAG_BUCKETS = 65_536
 
 export interface EntryRef {
@@ -184,6 +207,8 @@ export interface Receipt {
   readonly holders: readonly { readonly id: string; readonly leftMs: number }[]
   /** Until the board is `NEAR_LEASE_MS` old, holders known only to a lost board may still be serving. */
   readonly unknownHoldersMs: number
+  /** Announcements matter even without holders. */
+  readonly hasJournals: boolean
   readonly trustMs: number
 }
 
@@ -227,4 +252,39 @@ export interface Listener {
   readonly onAcknowledgement: (ack: Acknowledgement) => void
   /** For a store that does notice when delivery stops. */
   readonly onLost?: () => void
+}
+
+export interface JournalPosition {
+  /** Names one life of a journal. Never reused. */
+  readonly journal: number
+  readonly at: number
+}
+
+export interface JournalPage {
+  readonly next: JournalPosition
+  /** Without their prefix. Undefined if some have been lost since the position asked for. */
+  readonly keys: readonly string[] | undefined
+  readonly hasMore: boolean
+}
+
+/** One writer has one addition under way per shard. One whose serial is not above its last has been made already. */
+export interface Addition {
+  readonly writer: string
+  readonly serial: number
+  readonly amounts: readonly (readonly [field: string, by: number])[]
+  /** Of fields, over all the shard's batches. */
+  readonly limit: number
+}
+
+export interface PendingBatch {
+  /** Never reused. Once a flusher has seen it, or the store has rolled back, the batch takes no more additions. */
+  readonly id: string
+  readonly size: number
+  readonly ageMs: number
+  readonly amount: number
+}
+
+export interface TakenBatch {
+  readonly id: string
+  readonly amounts: readonly (readonly [field: string, by: number])[] | undefined
 }

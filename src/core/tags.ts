@@ -1,6 +1,6 @@
 import { listOf } from './checks.ts'
 import { kindOf, UnstaleError } from './errors.ts'
-import type { Request } from './request.ts'
+import type { Lookup } from './request.ts'
 import { TAG_BUCKETS } from './store.ts'
 
 const MAX_TAGS_PER_ENTRY = 10_000
@@ -26,16 +26,19 @@ function checkTag(tag: unknown): string {
   throw new UnstaleError('BAD_TAG', `A tag is ${arrived}.`, `Use text of 1 to ${MAX_TAG_LENGTH} characters.`)
 }
 
+export function tagBucket(tag: string, scope: string | undefined): number {
+  return bucketOfHash(hashText(checkTag(tag), scope === undefined ? undefined : hashText(`${scope}\0`)))
+}
+
 /** Distinct, in ascending order. */
 export function bucketsOf(tags: Iterable<string>, scope: string | undefined, extra?: number): number[] {
-  const seed = scope === undefined ? undefined : hashText(`${scope}\0`)
-  const buckets = listOf(tags, 'Tags', 'BAD_TAG').map((tag) => bucketOfHash(hashText(checkTag(tag), seed)))
+  const buckets = listOf(tags, 'Tags', 'BAD_TAG').map((tag) => tagBucket(tag, scope))
   if (extra !== undefined) buckets.push(extra)
   return buckets.length < 2 ? buckets : [...new Set(buckets)].sort((a, b) => a - b)
 }
 
 /** The buckets that this request's collection declares for a value. */
-export function entryBuckets({ policy, id, scope, key }: Request, value: unknown): readonly number[] {
+export function entryBuckets({ policy, id, scope, key }: Lookup, value: unknown): readonly number[] {
   if (!policy.tags && !policy.tracksWrites) return NO_BUCKETS
   const buckets = bucketsOf(
     policy.tags ? policy.tags(id, value) : [],
@@ -47,8 +50,8 @@ export function entryBuckets({ policy, id, scope, key }: Request, value: unknown
 }
 
 /** Another release, or another `getOrLoad` call, may have loaded the value without the tags that this reader declares. */
-export function hasTagsOf(request: Request, value: unknown, buckets: readonly number[]): boolean {
-  const wanted = entryBuckets(request, value)
+export function hasTagsOf(lookup: Lookup, value: unknown, buckets: readonly number[]): boolean {
+  const wanted = entryBuckets(lookup, value)
   let found = 0
   for (const bucket of buckets) if (bucket === wanted[found]) found++
   return found === wanted.length

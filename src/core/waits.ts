@@ -7,3 +7,23 @@ export const TIMER_SLACK_MS = 1
 export function sleep(runtime: Runtime, ms: number): Promise<void> | undefined {
   return ms > 0 ? new Promise((resolve) => runtime.timer(ms + TIMER_SLACK_MS, resolve, true)) : undefined
 }
+
+/** Like `Promise.all`, but rejects only once all have settled. */
+export async function allSettled(promises: Iterable<Promise<unknown>>): Promise<void> {
+  for (const outcome of await Promise.allSettled(promises)) if (outcome.status === 'rejected') throw outcome.reason
+}
+
+/** Rejects if `work` has not settled in time. The work itself goes on. */
+export function within<T>(
+  runtime: Runtime,
+  ms: number,
+  work: PromiseLike<T>,
+  late = (): Error => new Error(`no answer within ${ms} ms`),
+): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const deadline = runtime.timer(ms, () => reject(late()))
+    Promise.resolve(work)
+      .then(resolve, reject)
+      .finally(() => deadline.cancel())
+  })
+}

@@ -1,9 +1,11 @@
+import type { InvalidationEvent } from './api.ts'
 import { UnstaleError } from './errors.ts'
-import { Invalidator } from './invalidator.ts'
+import { type Change, Invalidator } from './invalidator.ts'
 import { OpenWrite, type Subject, withCompanions } from './open-write.ts'
 import type { Parts } from './parts.ts'
 import type { AsyncContext } from './runtime.ts'
 import { GUARD_MS } from './store.ts'
+import { allSettled } from './waits.ts'
 
 /** Sends each invalidation either to the store or, inside a `write`, to that write. */
 export class Writer {
@@ -27,10 +29,51 @@ export class Writer {
     return this.#openWrite()?.guard(subjects) ?? this.#invalidator.applyAll(withCompanions(subjects).map(afterCommit))
   }
 
+  /** For more subjects than should be worked out in one go. Every part is sent, even if an earlier one fails. */
+  async invalidateInParts(count: number, subjectsOf: (part: number) => Subject[]): Promise<void> {
+    const sendAll = async (): Promise<void> => {
+      const sent: Promise<void>[] = []
+      for (let part = 0; part < count; part++) {
+        if (part > 0) await new Promise<void>((resolve) => this.#parts.link.defer(resolve))
+        sent.push(this.invalidateAll(subjectsOf(part)))
+        sent[part].catch(() => {})
+      }
+      await allSettled(sent)
+    }
+    // The parts of a write that may end meanwhile must all join it now.
+    if (this.isWriting) await this.invalidateAll(Array.from({ length: count }, (_, part) => subjectsOf(part)).flat())
+    else await this.#tracked(sendAll())
+  }
+
+  /** Nothing is served until `subjects`, and the tags skipped while the cache was off, have been invalidated. */
+  async makeUpFor(subjects: readonly Subject[]): Promise<void> {
+    const { retries, skippedMarks } = this.#invalidator
+    for (const key of skippedMarks) retries.add({ key, parent: undefined, mustLand: true })
+    skippedMarks.clear()
+    for (const { key, parent } of subjects) retries.add({ key, parent, mustLand: true })
+    await this.#retryNow()
+    if (retries.size === 0) return
+    const remedy = 'It is retried in the background; until it lands, this process reads its loaders.'
+    throw new UnstaleError('INVALIDATION_FAILED', 'The clear on leaving the mode off did not reach the store.', remedy)
+  }
+
+  onInvalidate(listener: (event: InvalidationEvent) => unknown): () => void {
+    const { listeners } = this.#invalidator
+    listeners.add(listener)
+    return () => void listeners.delete(listener)
+  }
+
+  get health(): { pendingInvalidations: number; lostGuards: number } {
+    return { pendingInvalidations: this.#invalidator.retries.size, lostGuards: this.#invalidator.lostGuards }
+  }
+
   /** Guards `subjects`, then runs `commit` as a write of its own or as part of the one that the caller is in. */
-  async write<R>(subjects: readonly Subject[], commit: (write: OpenWrite) => R): Promise<Awaited<R>> {
+  write<R>(subjects: readonly Subject[], commit: (write: OpenWrite) => R): Promise<Awaited<R>> {
     const write = this.#openWrite() ?? new OpenWrite(this.#parts, this.#invalidator)
-    const result = write.run(subjects, () => this.#writing.run(write, () => commit(write)))
+    return this.#tracked(write.run(subjects, () => this.#writing.run(write, () => commit(write))))
+  }
+
+  async #tracked<R>(result: Promise<R>): Promise<R> {
     this.#running.add(result)
     try {
       return await result
@@ -52,8 +95,7 @@ export class Writer {
     }
     const { retries } = this.#invalidator
     await this.#invalidator.idle()
-    // The first attempt may have begun before the store came back.
-    for (let attempt = 0; attempt < 2 && retries.size > 0; attempt++) await retries.run()
+    await this.#retryNow()
     const pending = retries.size + this.#running.size
     if (pending === 0) return
     const problem = `The cache was closed with ${pending} invalidations or writes pending.`
@@ -65,13 +107,19 @@ export class Writer {
     return this.#openWrite() !== undefined
   }
 
+  /** An attempt that is under way may have begun before the store came back, or without the latest changes. */
+  async #retryNow(): Promise<void> {
+    const { retries } = this.#invalidator
+    for (let attempt = 0; attempt < 2 && retries.size > 0; attempt++) await retries.run()
+  }
+
   #openWrite(): OpenWrite | undefined {
     const write = this.#writing.current()
     return write?.isOpen ? write : undefined
   }
 }
 
-function afterCommit({ key, parent, stats }: Subject): { key: string; parent: string | undefined; mustLand: true } {
-  if (stats) stats.invalidations++
-  return { key, parent, mustLand: true }
+function afterCommit({ key, parent, space, version, event }: Subject): Change {
+  if (space) space.stats.invalidations++
+  return { key, parent, space, version, mustLand: true, events: event && [event], held: false, ticket: undefined }
 }

@@ -12,6 +12,7 @@
 import { type Internals, type Moment, vouch } from '../core/internals.ts'
 import type { Subject } from '../core/open-write.ts'
 import { sleep } from '../core/waits.ts'
+import { nameOfSubject } from './rules.ts'
 
 export interface Source<Position> {
   /** Whether a query that starts now sees all of these transactions. */
@@ -57,7 +58,7 @@ export class Pipeline<Position> {
   changed(transaction: number, subjects: readonly Subject[]): void {
     const batch = this.#batch()
     batch.transactions.add(transaction)
-    for (const subject of subjects) batch.subjects.set(subject.key, subject)
+    for (const subject of subjects) batch.subjects.set(nameOfSubject(subject), subject)
     if (batch.subjects.size + batch.transactions.size >= MAX_WAITING) this.#source.setPaused(true)
   }
 

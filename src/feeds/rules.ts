@@ -126,3 +126,6 @@ function spellings(row: readonly (readonly Form[])[]): (readonly Form[])[] {
   if (row.reduce((count, forms) => count * forms.length, 1) > MAX_SPELLINGS) return []
   return row.reduce<Form[][]>((heads, forms) => heads.flatMap((head) => forms.map((form) => [...head, form])), [[]])
 }
+
+/** Equal for subjects that need only one invalidation. Two tags may share a key, but each has its event. */
+export const nameOfSubject = ({ key, event }: Subject): string => (event?.kind === 'tag' ? `${key} ${event.tag}` : key)

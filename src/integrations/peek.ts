@@ -1,8 +1,6 @@
-import { idText } from '../core/ids.ts'
+import { CacheCollection } from '../core/collection.ts'
 import type { Internals } from '../core/internals.ts'
 import { keyPolicy } from '../core/options.ts'
-import { Request } from '../core/request.ts'
-import { scoped } from '../core/scopes.ts'
 
 const NEVER_LOADS = keyPolicy(() => undefined, { ttl: 1 })
 
@@ -12,30 +10,9 @@ const NEVER_LOADS = keyPolicy(() => undefined, { ttl: 1 })
  */
 export async function peek(internals: Internals, keys: readonly unknown[]): Promise<unknown[]> {
   internals.checkOpen()
-  const { runtime, link, board, serving } = internals.parts
-  const scope = internals.scopes?.current()
-  const values = keys.map((): unknown => undefined)
-  const resolve = (value: unknown, index: number): void => {
-    values[index] = value
-  }
-  const caller = { scope, lender: undefined, resolve, reject() {} }
-  const requests = keys.map(
-    (key, index) => new Request(internals.keys, NEVER_LOADS, key, scoped(scope, idText(key)), caller, index),
-  )
-  if (requests.length === 0) return values
-  if (!link.readable) {
-    link.probe((store) => store.read(requests))
-    return values
-  }
-  const sentAt = runtime.now()
-  try {
-    board.keepTrusted(sentAt)
-    const reply = await link.call((store) => store.read(requests))
-    if (!board.isCurrent(reply.board, sentAt)) await board.catchUp(reply.board, sentAt)
-    const exchange = { sentAt, answeredAt: runtime.now(), watch: undefined }
-    for (const [index, stored] of reply.found.entries()) if (stored) serving.serve(requests[index], stored, exchange)
-  } catch {
-    // The link has reported it, and a store that is down holds nothing.
-  }
-  return values
+  const collection = new CacheCollection(internals, internals.keys, NEVER_LOADS)
+  const lookups = keys.map((key) => collection.lookup(key))
+  if (internals.keys.mode !== 'on') return lookups.map(() => undefined)
+  const sightings = await Promise.all(lookups.map((lookup) => internals.reader.peeks.peek(lookup)))
+  return sightings.map((sighting) => (sighting && sighting.leftMs > 0 ? sighting.value : undefined))
 }

@@ -1,24 +1,29 @@
 import { LRUCache } from 'lru-cache'
 import type { Board } from '../core/board.ts'
-import type { NearCopies, NearCopy } from '../core/near-tier.ts'
+import type { KeptCopy, NearCopies, NearCopy } from '../core/near-tier.ts'
 import type { Runtime } from '../core/runtime.ts'
 import type { Holder } from './holder.ts'
 
 /** A decoded value takes a few times its encoded size on the heap, and its bookkeeping a fixed amount. */
 const HEAP_PER_ENCODED_BYTE = 3
 const OVERHEAD_BYTES = 600
-const PROVEN_SHARE = 0.8
+const TRIAL_SHARE = 0.2
+const MAX_CREDIT = 3
 
-interface Kept extends NearCopy {
-  readonly idText: string
+type Name = string | number
+
+interface Kept extends KeptCopy, Pick<NearCopy, 'basis' | 'expiresAt'> {
+  readonly name: Name
   readonly bytes: number
   /** The board's revision at which the copy was last found to hold. */
   heldAt: number
+  /** Each hit earns one more pass through the queue. */
+  credit: number
 }
 
 /**
- * One collection's near copies, as a segmented LRU: a copy is on trial until its first hit, and room is made among those
- * on trial, so a scan over cold ids cannot push out the hot ones.
+ * One collection's near copies. A new copy is on trial, and room is made among those on trial, so a scan over cold ids
+ * cannot push out the hot ones. A hit only earns credit; the queues are put in order when room is needed.
  */
 export class Copies implements NearCopies {
   readonly #runtime: Runtime
@@ -26,8 +31,9 @@ export class Copies implements NearCopies {
   readonly #holder: Holder
   readonly #mark: string
   readonly #maxBytes: number
-  readonly #onTrial: LRUCache<string, Kept>
-  readonly #proven: LRUCache<string, Kept>
+  readonly #byName = new Map<Name, Kept>()
+  readonly #onTrial: LRUCache<Name, Kept>
+  readonly #proven: LRUCache<Name, Kept>
 
   constructor(runtime: Runtime, board: Board, holder: Holder, mark: string, maxBytes: number) {
     this.#runtime = runtime
@@ -40,12 +46,15 @@ export class Copies implements NearCopies {
     this.#proven = new LRUCache(limits)
   }
 
-  find(idText: string): (() => unknown) | undefined {
+  find(idText: Name): KeptCopy | undefined {
     const now = this.#runtime.now()
     if (!this.#holder.mayServe(now)) return undefined
-    const kept = this.#proven.get(idText) ?? this.#promote(idText)
+    const kept = this.#byName.get(nameOf(idText))
     if (!kept) return undefined
-    if (now < kept.expiresAt && (kept.heldAt === this.#board.revision || this.#holds(kept))) return kept.give
+    if (now < kept.expiresAt && (kept.heldAt === this.#board.revision || this.#holds(kept))) {
+      if (kept.credit < MAX_CREDIT) kept.credit++
+      return kept
+    }
     this.drop(idText)
     return undefined
   }
@@ -54,17 +63,21 @@ export class Copies implements NearCopies {
     this.drop(idText)
     const bytes = OVERHEAD_BYTES + 2 * idText.length + HEAP_PER_ENCODED_BYTE * encodedBytes
     if (bytes > this.#maxBytes) return
-    while (this.#onTrial.calculatedSize + this.#proven.calculatedSize + bytes > this.#maxBytes) {
-      if (!this.#onTrial.pop()) this.#proven.pop()
-    }
-    this.#onTrial.set(idText, { basis, expiresAt, encodedBytes, give, idText, bytes, heldAt: -1 })
+    while (this.#onTrial.calculatedSize + this.#proven.calculatedSize + bytes > this.#maxBytes) this.#judgeOldest()
+    const name = nameOf(idText)
+    const answer = give.isConstant && Promise.resolve(give())
+    const kept = { answer, give, expiresAt, heldAt: -1, credit: 0, basis, name, bytes }
+    this.#byName.set(name, kept)
+    this.#onTrial.set(name, kept)
   }
 
-  drop(idText: string): void {
-    if (!this.#proven.delete(idText)) this.#onTrial.delete(idText)
+  drop(idText: Name): void {
+    const name = nameOf(idText)
+    if (this.#byName.delete(name) && !this.#proven.delete(name)) this.#onTrial.delete(name)
   }
 
   clear(): void {
+    this.#byName.clear()
     this.#onTrial.clear()
     this.#proven.clear()
   }
@@ -75,16 +88,17 @@ export class Copies implements NearCopies {
     return true
   }
 
-  #promote(idText: string): Kept | undefined {
-    const kept = this.#onTrial.peek(idText)
-    if (!kept) return undefined
-    this.#onTrial.delete(idText)
-    while (this.#proven.calculatedSize + kept.bytes > this.#maxBytes * PROVEN_SHARE) {
-      const demoted = this.#proven.pop()
-      if (!demoted) break
-      this.#onTrial.set(demoted.idText, demoted)
-    }
-    this.#proven.set(idText, kept)
-    return kept
+  #judgeOldest(): void {
+    const isTrialFull = this.#onTrial.calculatedSize > this.#maxBytes * TRIAL_SHARE || this.#proven.size === 0
+    const kept = (isTrialFull ? this.#onTrial : this.#proven).pop() as Kept
+    if (kept.credit-- > 0) this.#proven.set(kept.name, kept)
+    else this.#byName.delete(kept.name)
   }
+}
+
+/** The text of an integer is filed under the integer, which is quicker to look up. */
+function nameOf(idText: Name): Name {
+  if (typeof idText === 'number' || idText.length > 17 || idText.charCodeAt(0) > 57) return idText
+  const number = Number(idText)
+  return Number.isSafeInteger(number) && `${number}` === idText ? number : idText
 }

@@ -47,6 +47,10 @@ export class Near implements NearTier {
     this.#acknowledgements = new Acknowledgements(runtime, link, this.#subscription, this.id)
   }
 
+  get holdsLease(): boolean {
+    return this.#holder?.hearsInvalidations() ?? false
+  }
+
   copies(keyPrefix: string, mark: string, maxBytes: number): NearCopies {
     if (!this.#holder) {
       const holder = new Holder(this.#runtime, this.#link, this.#board, this.#subscription, this)
@@ -86,6 +90,6 @@ export class Near implements NearTier {
     }
     const ack: Acknowledgement = { holder: this.id, epoch: notice.epoch, sequence: notice.sequence }
     if (notice.writer === this.id) this.#acknowledgements.note(ack)
-    else this.#link.session.acknowledge(notice.writer, ack)
+    else if (!this.#link.isOff) this.#link.session.acknowledge(notice.writer, ack)
   }
 }

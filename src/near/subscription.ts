@@ -49,7 +49,7 @@ export class Subscription {
       await link.attempt((store) => store.listen(this.#id, listener))
       this.isLive = listener === this.#listener
     } catch (error) {
-      if (link.up && !this.#closed) link.report(error as Error)
+      if (link.up && !link.isOff && !this.#closed) link.report(error as Error)
     }
   }
 }

@@ -15,6 +15,8 @@ export const NEEDED = [
   'HGET KEY x',
   'HMGET KEY x',
   'HKEYS KEY',
+  'HGETALL KEY',
+  'PEXPIRE KEY 1',
   'HSET KEY x x',
   'HDEL KEY x',
   'PUBLISH KEY x',

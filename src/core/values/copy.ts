@@ -1,6 +1,10 @@
 import { type CustomTypes, customTypeOf } from './custom.ts'
 
-export type Copier = () => unknown
+export interface Copier {
+  (): unknown
+  /** It returns the same value every time. */
+  readonly isConstant?: true
+}
 
 export interface CopySettings {
   readonly types: CustomTypes

@@ -1,7 +1,7 @@
-import { Packr } from 'msgpackr'
 import { type Copier, planCopy } from './copy.ts'
 import { type CustomTypes, customTypes } from './custom.ts'
 import { Lowering } from './lower.ts'
+import { pack, unpack } from './packing.ts'
 import { revive } from './revive.ts'
 
 export type { ValueTypes } from './custom.ts'
@@ -23,11 +23,11 @@ export const MAX_VALUE_BYTES = 16 * 2 ** 20
 const FORMAT = 0x40
 const PACKED = 1
 const MARKED = 2
-const PACK_FROM_RECORDS_PER_SHAPE = 12
+const PACK_FROM_RECORDS_PER_SHAPE = 5
 const PACK_FROM_TEXT_LENGTH = 1_000
 const PACK_FROM_TEXT_PER_OBJECT = 100
 
-const packr = new Packr({ useRecords: true })
+const CONSTANT = { isConstant: true } as const
 
 export class Codec {
   readonly #types: CustomTypes
@@ -41,11 +41,8 @@ export class Codec {
     const lowering = new Lowering(this.#types)
     const tree = lowering.run(value)
     const packs = lowering.hasBytes || packsFaster(lowering)
-    const body = packs ? packr.pack(tree) : JSON.stringify(tree)
-    const data = Buffer.allocUnsafe(headroom + 1 + Buffer.byteLength(body))
+    const data = packs ? pack(tree, headroom + 1) : stringify(tree, headroom + 1)
     data[headroom] = FORMAT | (packs ? PACKED : 0) | (lowering.hasMarks ? MARKED : 0)
-    if (typeof body === 'string') data.write(body, headroom + 1)
-    else data.set(body, headroom + 1)
     return data
   }
 
@@ -53,8 +50,7 @@ export class Codec {
   decode(data: Buffer, offset: number): unknown {
     const flags = data[offset] ^ FORMAT
     if (flags > (PACKED | MARKED)) throw new RangeError('Unknown value format')
-    const tree =
-      flags & PACKED ? packr.unpack(data.subarray(offset + 1)) : JSON.parse(data.toString('utf8', offset + 1))
+    const tree = flags & PACKED ? unpack(data, offset + 1) : JSON.parse(data.toString('utf8', offset + 1))
     return flags & MARKED ? revive(tree, this.#types) : tree
   }
 
@@ -64,8 +60,15 @@ export class Codec {
       const data = Buffer.from(new Uint8Array(this.encode(value, 0)).buffer)
       return () => this.decode(data, 0)
     }
-    return planCopy(decoded, { types: this.#types, frozen, copyOther }) ?? (() => decoded)
+    return planCopy(decoded, { types: this.#types, frozen, copyOther }) ?? Object.assign(() => decoded, CONSTANT)
   }
+}
+
+function stringify(tree: unknown, headroom: number): Buffer {
+  const text = JSON.stringify(tree)
+  const data = Buffer.allocUnsafe(headroom + Buffer.byteLength(text))
+  data.write(text, headroom)
+  return data
 }
 
 /** JSON decodes faster until a value repeats its shapes often, or is mostly text that needs no scanning. */

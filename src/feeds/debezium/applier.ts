@@ -3,12 +3,11 @@
  * commutes. Only a heartbeat has a place: it vouches once every call made before it has succeeded or been made good.
  */
 import { type Internals, moment, vouch } from '../../core/internals.ts'
-import { sleep } from '../../core/waits.ts'
+import { sleep, within } from '../../core/waits.ts'
 import { feedFault } from '../faults.ts'
 import { MAX_WAITING, pollUntil } from '../pipeline.ts'
 import type { Watches } from '../rules.ts'
 import type { Visibility } from '../visibility.ts'
-import { within } from './deadline.ts'
 import type { Beat, Event } from './events.ts'
 import type { Heartbeats } from './heartbeats.ts'
 import type { Rows } from './rows.ts'

@@ -1,8 +1,8 @@
 import { UnstaleError } from '../../core/errors.ts'
+import { within } from '../../core/waits.ts'
 import { feedFault } from '../faults.ts'
 import { type Applier, isBeat, type Setup } from './applier.ts'
 import { readBatch } from './batch.ts'
-import { within } from './deadline.ts'
 import type { Beat, Event } from './events.ts'
 import { PAGE_SIZE, type Page, type Streams } from './streams.ts'
 

@@ -1,5 +1,6 @@
 import type { Subject } from '../../core/open-write.ts'
 import type { Watch } from '../rules.ts'
+import { nameOfSubject } from '../rules.ts'
 
 /** What some events ask for. */
 export class Work {
@@ -10,7 +11,7 @@ export class Work {
   isBlind = false
 
   add(subjects: Iterable<Subject>): void {
-    for (const subject of subjects) this.subjects.set(subject.key, subject)
+    for (const subject of subjects) this.subjects.set(nameOfSubject(subject), subject)
   }
 
   clear(watches: readonly Watch[]): void {

@@ -2,12 +2,15 @@ import {
   type BoardUpdate,
   type BoardVersion,
   type Holding,
+  type JournalPage,
+  type JournalPosition,
   NEAR_LEASE_MS,
   type Notice,
   type Receipt,
   type Target,
 } from '../../core/store.ts'
 import { changeGuards, dropLapsed, type Guards } from './guards.ts'
+import { MemoryJournal } from './journal.ts'
 
 /** One life of a prefix's board. */
 export class MemoryBoard {
@@ -21,6 +24,7 @@ export class MemoryBoard {
   readonly guards = new Map<string, Guards>()
   readonly watermarks = new Map<string, number>()
   readonly holders = new Map<string, { tenure: number; expiresAt: number }>()
+  readonly journals = new Map<string, MemoryJournal>()
   readonly bornAt: number
   readonly trustMs: number
 
@@ -68,8 +72,26 @@ export class MemoryBoard {
     return { epoch: this.epoch, counter: this.counter, sequence: this.sequence, tenure, trustMs: this.trustMs }
   }
 
+  journal(
+    keyPrefix: string,
+    keepMs: number,
+    from: JournalPosition | undefined,
+    now: number,
+    newName: () => number,
+  ): JournalPage {
+    const known = this.journals.get(keyPrefix)
+    const journal = known && known.expiresAt > now ? known : new MemoryJournal(newName())
+    journal.expiresAt = Math.max(journal.expiresAt, now + keepMs)
+    this.journals.set(keyPrefix, journal)
+    return journal.read(from)
+  }
+
   announce(keys: readonly string[], writer: string, now: number, publish: (notice: Notice) => void): Receipt {
     this.#dropLapsedHolders(now)
+    for (const [keyPrefix, journal] of this.journals) {
+      if (journal.expiresAt <= now) this.journals.delete(keyPrefix)
+      else for (const key of keys) if (key.startsWith(keyPrefix)) journal.add(key.slice(keyPrefix.length))
+    }
     const { epoch, counter } = this
     if (this.holders.size > 0) publish({ epoch, counter, sequence: ++this.sequence, writer, keys })
     return {
@@ -77,6 +99,7 @@ export class MemoryBoard {
       sequence: this.sequence,
       holders: [...this.holders].map(([id, { expiresAt }]) => ({ id, leftMs: expiresAt - now })),
       unknownHoldersMs: Math.max(0, this.bornAt + NEAR_LEASE_MS - now),
+      hasJournals: this.journals.size > 0,
       trustMs: this.trustMs,
     }
   }

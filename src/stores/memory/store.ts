@@ -1,5 +1,6 @@
-import type { Listener, Receipt, Store, StoreSession } from '../../core/store.ts'
+import { type Listener, REPORT_MS, type Receipt, type Store, type StoreSession } from '../../core/store.ts'
 import { MemoryBoard } from './board.ts'
+import { MemoryCounts } from './counts.ts'
 import { MemoryEntries } from './entries.ts'
 
 export interface MemorySettings {
@@ -15,6 +16,8 @@ export class MemoryStore implements Store {
   readonly boards = new Map<string, MemoryBoard>()
   /** By prefix, then by the id that a session listens under. */
   readonly listeners = new Map<string, Map<string, Listener>>()
+  readonly counts = new Map<string, MemoryCounts>()
+  readonly #reports = new Set<{ prefix: string; author: string; report: Buffer; expiresAt: number }>()
   readonly #now: () => number
   readonly #trustMs: number
   #epochs = 0
@@ -80,10 +83,27 @@ export class MemoryStore implements Store {
         listeners.set(self, listener)
       },
       acknowledge: (writer, ack) => later(() => listeners.get(writer)?.onAcknowledgement(ack)),
+      journal: async (keyPrefix, keepMs, from) => board().journal(keyPrefix, keepMs, from, now(), () => ++this.#epochs),
+      post: async (author, report) => {
+        for (const old of this.#reports) if (old.author === author || old.expiresAt <= now()) this.#reports.delete(old)
+        this.#reports.add({ prefix, author, report, expiresAt: now() + REPORT_MS })
+      },
+      collect: async () =>
+        [...this.#reports].filter((one) => one.prefix === prefix && one.expiresAt > now()).map(({ report }) => report),
+      addCounts: async (key, addition) => this.#shard(key).add(addition, now()),
+      readCounts: async (key, field) => this.#shard(key).read(field, now()),
+      takeCounts: async (key, flusher, leaseMs) => this.#shard(key).take(flusher, leaseMs, now()),
+      dropCounts: async (key, batch) => this.#shard(key).drop(batch, now()),
       close: () => {
         if (listeningAs !== undefined) listeners.delete(listeningAs)
       },
     }
+  }
+
+  #shard(key: string): MemoryCounts {
+    const shard = this.counts.get(key) ?? new MemoryCounts()
+    this.counts.set(key, shard)
+    return shard
   }
 
   #board(prefix: string): MemoryBoard {

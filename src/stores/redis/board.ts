@@ -1,7 +1,7 @@
 /** Reading what the board's scripts reply and publish. */
 import { Packr } from 'msgpackr'
 import { bucketMark } from '../../core/board.ts'
-import type { BoardUpdate, BoardVersion, Holding, Notice, Receipt } from '../../core/store.ts'
+import type { BoardUpdate, BoardVersion, Holding, JournalPage, Notice, Receipt } from '../../core/store.ts'
 import { hasStamp, STAMP_BYTES } from './format.ts'
 import { BUCKETS_PER_PAGE, COUNTER_BYTES } from './lua/board.ts'
 
@@ -10,8 +10,6 @@ const packr = new Packr({ useRecords: false, int64AsType: 'number' })
 
 type Pairs = [string, number][]
 
-export const packKeys = (keys: readonly string[]): Buffer => packr.pack(keys)
-
 export function readHead(head: Buffer | null, stamp: string): BoardVersion | undefined {
   if (head?.length !== STAMP_BYTES + 16 || !hasStamp(head, 0, stamp)) return undefined
   return { epoch: head.readDoubleLE(STAMP_BYTES), counter: head.readDoubleLE(STAMP_BYTES + 8) }
@@ -19,11 +17,18 @@ export function readHead(head: Buffer | null, stamp: string): BoardVersion | und
 
 export function readReceipt(bytes: Buffer, trustMs: number): Receipt {
   const holders = []
-  for (let at = 24; at < bytes.length; at += ID_BYTES + 8) {
+  for (let at = 32; at < bytes.length; at += ID_BYTES + 8) {
     holders.push({ id: bytes.toString('latin1', at, at + ID_BYTES), leftMs: bytes.readDoubleLE(at + ID_BYTES) })
   }
   const unknownHoldersMs = Math.max(0, bytes.readDoubleLE(16))
-  return { epoch: bytes.readDoubleLE(0), sequence: bytes.readDoubleLE(8), holders, unknownHoldersMs, trustMs }
+  return {
+    epoch: bytes.readDoubleLE(0),
+    sequence: bytes.readDoubleLE(8),
+    holders,
+    unknownHoldersMs,
+    hasJournals: bytes.readDoubleLE(24) > 0,
+    trustMs,
+  }
 }
 
 export function readHolding(bytes: Buffer, trustMs: number): Holding {
@@ -40,6 +45,12 @@ export function readNotice(bytes: Buffer, keyPrefix: string): Notice {
     writer: bytes.toString('latin1', 24, 24 + ID_BYTES),
     keys: keyPrefix ? keys.map((key) => key.slice(keyPrefix.length)) : keys,
   }
+}
+
+export function readJournal(reply: unknown): JournalPage {
+  const [journal, at, isWhole, hasMore] = (reply as unknown[]).slice(0, 4).map(Number)
+  const keys = (reply as Buffer[]).slice(4).flatMap((page): string[] => packr.unpack(page))
+  return { next: { journal, at }, keys: isWhole ? keys : undefined, hasMore: hasMore > 0 }
 }
 
 export function readUpdate(reply: unknown, trustMs: number): BoardUpdate {

@@ -2,7 +2,7 @@
  * An entry is one Redis string, so that a hit is one native read and a migrating slot never holds half of it.
  * Numbers are little-endian; times are the server's, in milliseconds.
  *
- *     entry      format (u8), then records
+ *     entry      format (u8), then records, of which guards and tombstones come first
  *     record     kind (1 letter), expiry (f64), length of body (u32), body
  *     V, H       value, handoff:  stamp (8), shape (u32), token (26), data
  *     L, W       lease, and lease that someone waits on:  stamp, shape, token

@@ -1,6 +1,7 @@
 import slotOf from 'cluster-key-slot'
 import type {
   Acknowledgement,
+  Addition,
   BoardUpdate,
   BoardVersion,
   Claim,
@@ -9,21 +10,27 @@ import type {
   Fill,
   Holding,
   InvalidateReply,
+  JournalPage,
+  JournalPosition,
   Lease,
   LeaseRequest,
   Listener,
+  PendingBatch,
   ReadReply,
   Receipt,
   Stored,
   StoreSession,
+  TakenBatch,
   Target,
 } from '../../core/store.ts'
-import { packKeys, readHead, readHolding, readNotice, readReceipt, readUpdate } from './board.ts'
+import { readHead, readHolding, readJournal, readNotice, readReceipt, readUpdate } from './board.ts'
 import { type Client, type Command, ignore, type OwnConnection } from './clients/types.ts'
 import { acquireCall, fillCall, invalidateCall, readClaims, readFlags, readInvalidation, renewCall } from './entries.ts'
 import { findValue, listRecords } from './format.ts'
 import { LostHolders } from './lost-holders.ts'
-import { ANNOUNCE, HOLD, LEAVE, MARK, SYNC, VOUCH } from './lua/board.ts'
+import { ANNOUNCE, HOLD, JOURNAL, LEAVE, MARK, SYNC, VOUCH } from './lua/board.ts'
+import { ADD_COUNTS, DROP_COUNTS, READ_COUNTS, TAKE_COUNTS } from './lua/counts.ts'
+import { COLLECT, POST } from './lua/reports.ts'
 import type { Script } from './lua/script.ts'
 import type { Call } from './node.ts'
 import { groupBy, type Reply, Router } from './router.ts'
@@ -37,6 +44,7 @@ export class RedisSession implements StoreSession {
   readonly #keyPrefix: string
   readonly #boardKey: string
   readonly #headKey: string
+  readonly #reportsKey: string
   readonly #channel: string
   #subscriber: OwnConnection | undefined
 
@@ -48,6 +56,7 @@ export class RedisSession implements StoreSession {
     this.#keyPrefix = client.keyPrefix
     this.#boardKey = `${stem}board`
     this.#headKey = `${stem}head`
+    this.#reportsKey = `${prefix}:#reports`
     // All databases share their channels.
     this.#channel = `${stem}${client.database}`
   }
@@ -109,7 +118,7 @@ export class RedisSession implements StoreSession {
   }
 
   async announce(keys: readonly string[], writer: string): Promise<Receipt> {
-    const packed = packKeys(keys.map((key) => this.#keyPrefix + key))
+    const packed = JSON.stringify(keys.map((key) => this.#keyPrefix + key))
     return this.#receipt(await this.#onBoard(ANNOUNCE, [this.#channel, writer, packed]))
   }
 
@@ -163,6 +172,42 @@ export class RedisSession implements StoreSession {
     this.#router.connectionFor(this.#boardKey)?.send([command])[0].catch(ignore)
   }
 
+  async journal(keyPrefix: string, keepMs: number, from: JournalPosition | undefined): Promise<JournalPage> {
+    const position = [`${from?.journal ?? 0}`, `${from?.at ?? 0}`]
+    return readJournal(await this.#onBoard(JOURNAL, [this.#keyPrefix + keyPrefix, `${keepMs}`, ...position]))
+  }
+
+  async post(author: string, report: Buffer): Promise<void> {
+    await this.#onKey(POST, this.#reportsKey, [author, report])
+  }
+
+  collect(): Promise<Buffer[]> {
+    return this.#onKey(COLLECT, this.#reportsKey, [])
+  }
+
+  async addCounts(key: string, { writer, serial, amounts, limit }: Addition): Promise<boolean> {
+    const args = [writer, `${serial}`, `${limit}`]
+    for (const [field, by] of amounts) args.push(field, `${by}`)
+    return Number(await this.#onKey(ADD_COUNTS, key, args)) === 1
+  }
+
+  async readCounts(key: string, field: string): Promise<PendingBatch[]> {
+    return (await this.#onKey<unknown[][]>(READ_COUNTS, key, [field])).map(([id, ...numbers]) => {
+      const [size, ageMs, amount] = numbers.map(Number)
+      return { id: String(id), size, ageMs, amount }
+    })
+  }
+
+  async takeCounts(key: string, flusher: string, leaseMs: number): Promise<TakenBatch | undefined> {
+    const [id, json] = (await this.#onKey<Buffer[]>(TAKE_COUNTS, key, [flusher, `${leaseMs}`])).map(String)
+    const amounts: [string, string][] | undefined = json && JSON.parse(json)
+    return id ? { id, amounts: amounts?.map(([field, by]) => [field, Number(by)]) } : undefined
+  }
+
+  async dropCounts(key: string, batch: string): Promise<void> {
+    await this.#onKey(DROP_COUNTS, key, [batch])
+  }
+
   close(): void {
     this.#closeSubscriber()
     this.#router.close()
@@ -190,6 +235,10 @@ export class RedisSession implements StoreSession {
     if (this.#router.isSharded === undefined) await this.#router.prepare()
     const keys = this.#router.isSharded ? [this.#boardKey] : [this.#boardKey, this.#headKey]
     return (await this.#router.runOne({ script, keys, args: () => args })).value as R
+  }
+
+  async #onKey<R>(script: Script, key: string, args: Command): Promise<R> {
+    return (await this.#router.runOne({ script, keys: [this.#keyPrefix + key], args: () => args })).value as R
   }
 
   /** One call for all items, or one for each slot; results in the items' order. */

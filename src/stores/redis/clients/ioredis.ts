@@ -59,11 +59,18 @@ export function fromIoRedis(client: IoRedis): Client {
 
 /** A view of the client without its options: no key prefix, and no automatic pipeline to reorder commands. */
 function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
+  let args: Command = []
   const view: IoRedis = Object.create(client, {
     options: { value: {} },
-    sendCommand: { value: (command: unknown) => client.sendCommand(command) },
+    sendCommand: { value: (command: object) => client.sendCommand(Object.assign(command, { args })) },
   })
-  return (command) => view.callBuffer(command[0], command.slice(1))
+  return (command) => {
+    // Handed over late: the client would flatten and convert them, which takes longer than sending them.
+    args = command.slice(1)
+    // It must still see a Buffer, to choose its binary encoding.
+    const binary = args.find((arg) => typeof arg !== 'string')
+    return view.callBuffer(command[0], binary ? [binary] : [])
+  }
 }
 
 const connectionOf = memoized((client: IoRedis): Connection => {

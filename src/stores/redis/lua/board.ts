@@ -1,4 +1,4 @@
-import { NEAR_LEASE_MS, TAG_BUCKETS } from '../../../core/store.ts'
+import { MAX_BATCH, MAX_JOURNAL_KEYS, NEAR_LEASE_MS, TAG_BUCKETS } from '../../../core/store.ts'
 import { GUARDS } from './records.ts'
 import { type Script, vitalScript } from './script.ts'
 
@@ -10,7 +10,8 @@ export const COUNTER_BYTES = 6
  *
  *     state         stamp, epoch, birth, counter, sequence, tenures
  *     p0 … p255     each bucket's mark, in pages; `pages` has each page's newest
- *     collections, guards, watermarks, holders     MessagePack tables
+ *     collections, guards, watermarks, holders, journals     MessagePack tables
+ *     j<journal>:<number>     the keys of one announcement
  *
  * Where entries and board share a server, the head (stamp, epoch, counter) is also a string, for hits to read.
  */
@@ -35,55 +36,94 @@ end
 
 local function openBoard(key, head)
   boardKey, headKey = key, head
-  local fields = redis.call('HMGET', key, 'state', 'holders')
+  local fields = redis.call('HMGET', key, 'state', 'holders', 'journals')
   if fields[1] and fields[1]:sub(1, 8) == stamp then
     board.epoch, board.born, board.counter, board.sequence, board.tenures = struct.unpack('<ddddd', fields[1], 9)
     board.holders = fields[2] and cmsgpack.unpack(fields[2]) or {}
+    board.journals = fields[3] and cmsgpack.unpack(fields[3]) or {}
     for id, holder in pairs(board.holders) do if holder[2] <= now then board.holders[id] = nil end end
     return
   end
-  board = { epoch = micros, born = now, counter = 0, sequence = 0, tenures = 0, holders = {} }
+  board = { epoch = micros, born = now, counter = 0, sequence = 0, tenures = 0, holders = {}, journals = {} }
   saveBoard()
   -- Field by field, since a migrating slot refuses to write to a key that the script has just deleted.
   for _, field in ipairs(redis.call('HKEYS', key)) do if field ~= 'state' then redis.call('HDEL', key, field) end end
   saveHead()
 end
 
--- packKeys is called only if someone listens.
-local function announce(channel, writer, packKeys)
+local function journalField(journal, number) return string.format('j%d:%d', journal.name, number) end
+
+local function trimJournal(journal, keptKeys)
+  while journal.keys > keptKeys do
+    local field = journalField(journal, journal.first)
+    journal.keys = journal.keys - #cmsgpack.unpack(redis.call('HGET', boardKey, field))
+    journal.first = journal.first + 1
+    redis.call('HDEL', boardKey, field)
+  end
+end
+
+local function writeJournals(keys)
+  for prefix, journal in pairs(board.journals) do
+    local own = {}
+    for _, key in ipairs(keys) do if key:sub(1, #prefix) == prefix then own[#own + 1] = key:sub(#prefix + 1) end end
+    if journal.expiry <= now then
+      -- A part at a time, so as not to block the server.
+      trimJournal(journal, math.max(0, journal.keys - ${MAX_BATCH}))
+      if journal.keys == 0 then board.journals[prefix] = nil end
+    elseif #own > 0 then
+      redis.call('HSET', boardKey, journalField(journal, journal.next), cmsgpack.pack(own))
+      journal.next, journal.keys = journal.next + 1, journal.keys + #own
+      trimJournal(journal, ${MAX_JOURNAL_KEYS})
+    end
+  end
+  setTable('journals', board.journals)
+end
+
+-- listKeys is called only if someone needs them.
+local function announce(channel, writer, listKeys)
+  local hasJournals = next(board.journals) and 1 or 0
+  if hasJournals == 1 then writeJournals(listKeys()) end
   local holders = {}
   for id, holder in pairs(board.holders) do holders[#holders + 1] = id .. struct.pack('<d', holder[2] - now) end
   if #holders > 0 then
     board.sequence = board.sequence + 1
     saveBoard()
-    redis.call('PUBLISH', channel, struct.pack('<ddd', board.epoch, board.counter, board.sequence) .. writer .. packKeys())
+    local header = struct.pack('<ddd', board.epoch, board.counter, board.sequence)
+    redis.call('PUBLISH', channel, header .. writer .. cmsgpack.pack(listKeys()))
   end
-  return struct.pack('<ddd', board.epoch, board.sequence, board.born + ${NEAR_LEASE_MS} - now) .. table.concat(holders)
+  local unknownHoldersMs = board.born + ${NEAR_LEASE_MS} - now
+  return struct.pack('<dddd', board.epoch, board.sequence, unknownHoldersMs, hasJournals) .. table.concat(holders)
 end
 `
 
 const MARKS = `
-local function withCounter(field, index, size)
+-- Sets the counters at the indices, which are the keys of a table.
+local function withCounter(field, indices, size)
   local counters = redis.call('HGET', boardKey, field) or string.rep('\\0', size * ${COUNTER_BYTES})
-  local at = index * ${COUNTER_BYTES}
   local counter = struct.pack('<I4I2', board.counter % 2^32, math.floor(board.counter / 2^32))
-  redis.call('HSET', boardKey, field, counters:sub(1, at) .. counter .. counters:sub(at + ${COUNTER_BYTES + 1}))
+  for index in pairs(indices) do
+    local at = index * ${COUNTER_BYTES}
+    counters = counters:sub(1, at) .. counter .. counters:sub(at + ${COUNTER_BYTES + 1})
+  end
+  redis.call('HSET', boardKey, field, counters)
 end
 
 local function advance(marks)
   board.counter = board.counter + 1
-  local collections
+  local pages, collections = {}
   for _, mark in ipairs(marks) do
     if mark:sub(1, 1) == 't' then
       local bucket = tonumber(mark:sub(2))
       local page = math.floor(bucket / ${BUCKETS_PER_PAGE})
-      withCounter('p' .. page, bucket % ${BUCKETS_PER_PAGE}, ${BUCKETS_PER_PAGE})
-      withCounter('pages', page, ${TAG_BUCKETS / BUCKETS_PER_PAGE})
+      pages[page] = pages[page] or {}
+      pages[page][bucket % ${BUCKETS_PER_PAGE}] = true
     else
       collections = collections or getTable('collections')
       collections[mark] = board.counter
     end
   end
+  for page, buckets in pairs(pages) do withCounter('p' .. page, buckets, ${BUCKETS_PER_PAGE}) end
+  if next(pages) then withCounter('pages', pages, ${TAG_BUCKETS / BUCKETS_PER_PAGE}) end
   if collections then setTable('collections', collections) end
   saveBoard()
   saveHead()
@@ -93,8 +133,8 @@ end
 /** KEYS: the board and, where there is one, its head. */
 const boardScript = (body: string): Script => vitalScript(`${BOARD}openBoard(KEYS[1], KEYS[2])\n${body}`)
 
-/** ARGV: stamp, channel, writer, the keys as MessagePack. */
-export const ANNOUNCE = boardScript('return announce(ARGV[2], ARGV[3], function() return ARGV[4] end)')
+/** ARGV: stamp, channel, writer, the keys as JSON. */
+export const ANNOUNCE = boardScript('return announce(ARGV[2], ARGV[3], function() return cjson.decode(ARGV[4]) end)')
 
 /** ARGV: stamp, channel, writer, the targets as JSON. Reply: 1 or 0 per target, the receipt. */
 export const MARK = boardScript(`${GUARDS}${MARKS}
@@ -106,7 +146,7 @@ for i, target in ipairs(cjson.decode(ARGV[4])) do
 end
 setTable('guards', guards)
 advance(marks)
-return { table.concat(held), announce(ARGV[2], ARGV[3], function() return cmsgpack.pack({}) end) }
+return { table.concat(held), announce(ARGV[2], ARGV[3], function() return {} end) }
 `)
 
 /** ARGV: stamp, epoch, counter. Reply: a MessagePack summary, then the number and content of each changed page. */
@@ -154,6 +194,26 @@ for _, name in ipairs(cjson.decode(ARGV[4])) do watermarks[name] = math.max(wate
 setTable('watermarks', watermarks)
 advance({})
 return 0
+`)
+
+/** ARGV: stamp, key prefix, keep ms, journal, position. Reply: journal, position, whether whole, whether more, pages. */
+export const JOURNAL = boardScript(`
+local journal = board.journals[ARGV[2]]
+if journal and journal.expiry <= now then
+  trimJournal(journal, 0)
+  journal = nil
+end
+journal = journal or { name = micros, first = 0, next = 0, keys = 0, expiry = 0 }
+if journal.expiry < now + ARGV[3] / 2 then
+  journal.expiry, board.journals[ARGV[2]] = now + ARGV[3], journal
+  setTable('journals', board.journals)
+end
+local at = tonumber(ARGV[5])
+if tonumber(ARGV[4]) ~= journal.name or at < journal.first then return { journal.name, journal.next, 0, 0 } end
+local stop = math.min(journal.next, at + ${MAX_BATCH})
+local reply = { journal.name, stop, 1, stop < journal.next and 1 or 0 }
+for number = at, stop - 1 do reply[#reply + 1] = redis.call('HGET', boardKey, journalField(journal, number)) end
+return reply
 `)
 
 /** ARGV: stamp, holder. */

@@ -1,5 +1,5 @@
 import { CONTEST_MS, TOMBSTONE_MS } from '../../../core/store.ts'
-import { HEADER_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+import { IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
 import { BOARD } from './board.ts'
 import { GUARDS, RECORDS } from './records.ts'
 import { vitalScript } from './script.ts'
@@ -70,34 +70,34 @@ local function apply(state, change)
   return wasHeld, change.enter and contest and contest.ticket or ''
 end
 
-local function isLoneRecord(entry)
-  if #entry <= ${HEADER_BYTES} or KNOWN[entry:sub(2, 2)] ~= 'stamped' then return false end
-  return struct.unpack('<I4', entry, 11) == #entry - ${HEADER_BYTES + 1}
-end
-
+-- Guards and tombstones come first in an entry, so one byte shows whether it can simply be deleted.
+local byte, doomedCount, KEYS = string.byte, 0, KEYS
+local SURVIVES = { [byte('G')] = true, [byte('T')] = true }
 for i = 1, count do
   local key, entry = KEYS[i], entries[i]
-  if changes or entry and not isLoneRecord(entry) then
+  if changes or entry and SURVIVES[byte(entry, 2) or 0] then
     states[key] = states[key] or readState(entry)
     local wasHeld, ticket = apply(states[key], changes and changes[i] or {})
     if changes then held[i], reply[i + 2] = wasHeld and '1' or '0', ticket end
   elseif entry then
-    doomed[#doomed + 1] = key
+    doomedCount = doomedCount + 1
+    doomed[doomedCount] = key
   end
 end
-if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
+if doomedCount > 0 then redis.call('DEL', unpack(doomed)) end
 for key, state in pairs(states) do
-  local records = { state.winner }
+  local records = {}
   for token, expiry in pairs(state.guards) do records[#records + 1] = { kind = 'G', expiry = expiry, body = token } end
   records[#records + 1] = state.tombstone
   records[#records + 1] = state.contest and contestRecord(state.contest)
+  records[#records + 1] = state.winner
   save(key, records)
 end
 
 reply[2] = table.concat(held)
 if KEYS[count + 1] then
   openBoard(KEYS[count + 1], KEYS[count + 2])
-  reply[1] = announce(ARGV[3], ARGV[4], function() return cmsgpack.pack({ unpack(KEYS, 1, count) }) end)
+  reply[1] = announce(ARGV[3], ARGV[4], function() return { unpack(KEYS, 1, count) } end)
 end
 return reply
 `)

@@ -1,0 +1,68 @@
+import type { Runtime, Timer } from './runtime.ts'
+
+class Deadline implements Timer {
+  readonly at: number
+  readonly expire: () => void
+  readonly #owner: Deadlines
+
+  constructor(owner: Deadlines, at: number, expire: () => void) {
+    this.#owner = owner
+    this.at = at
+    this.expire = expire
+  }
+
+  cancel(): void {
+    this.#owner.remove(this)
+  }
+}
+
+/** Deadlines of one length end in the order that they began, so one timer serves them all. */
+export class Deadlines {
+  readonly #runtime: Runtime
+  readonly #ms: number
+  readonly #keepAlive: boolean
+  readonly #onEmpty: (() => void) | undefined
+  readonly #open = new Set<Deadline>()
+  #timer: Timer | undefined
+
+  /** Without `onEmpty`, the timer is left to run out, which is cheaper than setting it anew for each deadline. */
+  constructor(runtime: Runtime, ms: number, keepAlive: boolean, onEmpty?: () => void) {
+    this.#runtime = runtime
+    this.#ms = ms
+    this.#keepAlive = keepAlive
+    this.#onEmpty = onEmpty
+  }
+
+  add(now: number, expire: () => void): Timer {
+    const deadline = new Deadline(this, now + this.#ms, expire)
+    this.#open.add(deadline)
+    if (!this.#timer) this.#wakeAt(deadline.at, now)
+    return deadline
+  }
+
+  remove(deadline: Deadline): void {
+    if (!this.#open.delete(deadline) || this.#open.size > 0 || !this.#onEmpty) return
+    this.#timer?.cancel()
+    this.#timer = undefined
+    this.#onEmpty()
+  }
+
+  #wakeAt(at: number, now: number): void {
+    this.#timer?.cancel()
+    this.#timer = this.#runtime.timer(at - now, () => this.#expire(at), this.#keepAlive)
+  }
+
+  #expire(wokenFor: number): void {
+    this.#timer = undefined
+    // Some fake timers fire without moving the clock.
+    const now = Math.max(wokenFor, this.#runtime.now())
+    for (const deadline of this.#open) {
+      if (deadline.at > now) {
+        this.#wakeAt(deadline.at, now)
+        return
+      }
+      this.remove(deadline)
+      deadline.expire()
+    }
+  }
+}

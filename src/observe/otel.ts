@@ -1,0 +1,118 @@
+import {
+  context,
+  type MeterProvider,
+  metrics,
+  type Observable,
+  ROOT_CONTEXT,
+  type SpanContext,
+  SpanStatusCode,
+  type TracerProvider,
+  trace,
+} from '@opentelemetry/api'
+import type { Cache, CollectionStats, Health } from '../core/api.ts'
+import { checkNames } from '../core/checks.ts'
+import type { Tracer } from '../core/features.ts'
+import { type Internals, internalsOf } from '../core/internals.ts'
+
+export interface InstrumentOptions {
+  /** Default: the global one, so register your SDK first. */
+  readonly meterProvider?: MeterProvider | undefined
+  readonly tracerProvider?: TracerProvider | undefined
+}
+
+const SCOPE = 'unstale'
+const MAX_LINKS = 32
+const LOAD_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30]
+/** Stands for "no feed at all", since not every backend takes infinity. */
+const NO_FEED_SECONDS = 86_400
+
+const COUNTERS = {
+  hits: 'Reads answered from cache, near hits included',
+  nearHits: 'Reads answered from process memory',
+  misses: 'Reads that waited for a load',
+  filtered: 'Reads answered by the filter',
+  loads: 'Ids passed to a loader',
+  errors: 'Ids whose load failed',
+  refusedFills: 'Loads that a write overtook',
+  oversizeValues: 'Values too large to cache',
+  invalidations: 'Invalidations of ids and of the collection',
+  sampled: 'Cached values compared with the loader',
+  stale: 'Sampled values found stale',
+} satisfies Partial<Record<keyof CollectionStats, string>>
+
+/** Reports the cache's metrics, and a span for each load, until the returned function is called or the cache closed. */
+export function instrument(cache: Cache, options: InstrumentOptions = {}): () => void {
+  const internals = internalsOf(cache)
+  checkNames(options, ['meterProvider', 'tracerProvider'], 'instrument')
+  const { meterProvider = metrics.getMeterProvider(), tracerProvider = trace.getTracerProvider() } = options
+  const stopObserving = observe(internals, meterProvider)
+  internals.parts.tracer = loadTracer(internals, meterProvider, tracerProvider)
+  const stop = async (): Promise<void> => {
+    stopObserving()
+    internals.parts.tracer = undefined
+    internals.beforeClose.delete(stop)
+  }
+  internals.beforeClose.add(stop)
+  return () => void stop()
+}
+
+function observe({ parts, spaces, health }: Internals, provider: MeterProvider): () => void {
+  const meter = provider.getMeter(SCOPE)
+  const { prefix } = parts.settings
+  const counter = (name: string, description: string): Observable =>
+    meter.createObservableCounter(`unstale.${name.replace(/[A-Z]/g, '_$&').toLowerCase()}`, { description })
+  const gauge = (name: string, description: string, unit = ''): Observable =>
+    meter.createObservableGauge(`unstale.${name}`, { description, unit })
+
+  const counters = Object.entries(COUNTERS).map(
+    ([name, about]) => [counter(name, about), name as keyof typeof COUNTERS] as const,
+  )
+  const feedLag = gauge('feed_lag', 'Age of the oldest watermark of the collection', 's')
+  const ofHealth: [Observable, (health: Health) => number][] = [
+    [gauge('breaker_open', '1 while the store is not answering'), ({ breaker }) => Number(breaker === 'open')],
+    [gauge('pending_invalidations', 'Invalidations waiting for a retry'), (now) => now.pendingInvalidations],
+    [counter('lostGuards', 'Guards that the store lost during a write'), (now) => now.lostGuards],
+  ]
+  const observables = [...counters, ...ofHealth].map(([observable]) => observable).concat(feedLag)
+  const callback: Parameters<typeof meter.addBatchObservableCallback>[0] = (result) => {
+    for (const [observable, read] of ofHealth) result.observe(observable, read(health()), { prefix })
+    for (const [collection, { stats, feedGate }] of spaces) {
+      for (const [observable, name] of counters) result.observe(observable, stats[name], { prefix, collection })
+      if (feedGate) result.observe(feedLag, Math.min(feedGate.lagMs() / 1_000, NO_FEED_SECONDS), { prefix, collection })
+    }
+  }
+  meter.addBatchObservableCallback(callback, observables)
+  return () => meter.removeBatchObservableCallback(callback, observables)
+}
+
+function loadTracer({ parts }: Internals, meterProvider: MeterProvider, tracerProvider: TracerProvider): Tracer {
+  const tracer = tracerProvider.getTracer(SCOPE)
+  const { runtime, settings } = parts
+  const duration = meterProvider.getMeter(SCOPE).createHistogram('unstale.load_duration', {
+    description: 'Time of one call of a loader',
+    unit: 's',
+    advice: { explicitBucketBoundaries: LOAD_SECONDS },
+  })
+  return {
+    capture: () => trace.getSpanContext(context.active()),
+    // A shared load belongs to no request, so its span is a root with a link to each.
+    async aroundLoad({ collection, ids, causes }, call) {
+      const links = (causes.filter(Boolean) as SpanContext[]).slice(0, MAX_LINKS).map((cause) => ({ context: cause }))
+      const attributes = { 'unstale.collection': collection, 'unstale.ids': ids }
+      const span = tracer.startSpan(`unstale load ${collection}`, { attributes, links }, ROOT_CONTEXT)
+      const startedAt = runtime.now()
+      try {
+        return await context.with(trace.setSpan(ROOT_CONTEXT, span), call)
+      } catch (error) {
+        // Only its class: a message may quote a row.
+        span
+          .setStatus({ code: SpanStatusCode.ERROR })
+          .setAttribute('error.type', String(Object(error).name ?? '_OTHER'))
+        throw error
+      } finally {
+        duration.record((runtime.now() - startedAt) / 1_000, { prefix: settings.prefix, collection })
+        span.end()
+      }
+    },
+  }
+}

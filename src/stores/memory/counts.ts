@@ -1,0 +1,49 @@
+import { type Addition, type PendingBatch, type TakenBatch, WRITER_MEMORY_MS } from '../../core/store.ts'
+
+interface Batch {
+  readonly id: string
+  readonly openedAt: number
+  readonly amounts: Map<string, number>
+  lease?: { readonly flusher: string; readonly expiresAt: number }
+}
+
+/** One shard of write-behind counters. */
+export class MemoryCounts {
+  #batches: Batch[] = []
+  readonly #writers = new Map<string, { readonly serial: number; readonly at: number }>()
+
+  add({ writer, serial, amounts, limit }: Addition, now: number): boolean {
+    if (serial <= (this.#writers.get(writer)?.serial ?? 0)) return true
+    const last = this.#batches.at(-1)
+    const batch = last && !last.lease ? last : { id: `${writer}.${serial}`, openedAt: now, amounts: new Map() }
+    const added = amounts.filter(([field]) => !batch.amounts.has(field)).length
+    if (this.#batches.reduce((size, { amounts }) => size + amounts.size, added) > limit && added > 0) return false
+    if (batch !== last) this.#batches.push(batch)
+    for (const [field, by] of amounts) batch.amounts.set(field, (batch.amounts.get(field) ?? 0) + by)
+    this.#writers.set(writer, { serial, at: now })
+    return true
+  }
+
+  read(field: string, now: number): PendingBatch[] {
+    return this.#batches.map(({ id, openedAt, amounts }) => ({
+      id,
+      size: amounts.size,
+      ageMs: now - openedAt,
+      amount: amounts.get(field) ?? 0,
+    }))
+  }
+
+  take(flusher: string, leaseMs: number, now: number): TakenBatch | undefined {
+    const [batch] = this.#batches
+    if (!batch) return undefined
+    const { id, lease } = batch
+    if (lease && lease.flusher !== flusher && lease.expiresAt > now) return { id, amounts: undefined }
+    batch.lease = { flusher, expiresAt: now + leaseMs }
+    return { id, amounts: [...batch.amounts] }
+  }
+
+  drop(batch: string, now: number): void {
+    this.#batches = this.#batches.filter(({ id }) => id !== batch)
+    for (const [writer, { at }] of this.#writers) if (at + WRITER_MEMORY_MS < now) this.#writers.delete(writer)
+  }
+}

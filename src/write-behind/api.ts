@@ -1,0 +1,48 @@
+import type { Duration } from '../core/duration.ts'
+
+export type CounterId = string | number | bigint
+
+export interface CounterBatch {
+  /** A batch may arrive again, with the same id and content, even after later ones. Apply each id once. */
+  readonly id: string
+  /** Each id once per scope, in an order that all batches share. */
+  readonly increments: readonly { readonly id: string; readonly scope: string | undefined; readonly by: number }[]
+}
+
+/** Where a counter's totals live. `postgresCounter` gives one. */
+export interface CounterTable {
+  /** Adds the increments and notes the batch's id, in one transaction, unless that id is noted already. */
+  flush(batch: CounterBatch): unknown
+  /** In one statement: the id's total, and which of `batches` it includes. */
+  load(
+    id: string,
+    context: { readonly scope: string | undefined; readonly batches: readonly string[] },
+  ): PromiseLike<{ readonly total: number; readonly applied: readonly string[] }>
+}
+
+export interface CounterOptions extends CounterTable {
+  /** `false` leaves flushing to other processes. Default: `'1s'`. */
+  readonly flushEvery?: Duration | false | undefined
+  /** Deadline of one call of `flush` or `load`. Default: `'30s'`. */
+  readonly timeout?: Duration | undefined
+  /** Of ids that wait for a flush; past it, increments of other ids are refused. Default: 100,000. */
+  readonly maxPending?: number | undefined
+  /** `false` shares the counter between all scopes. */
+  readonly scope?: boolean | undefined
+}
+
+export interface Backlog {
+  readonly ids: number
+  readonly oldestMs: number
+}
+
+export interface Counter {
+  readonly name: string
+  /** Resolves once the store has it. After `STORE_UNAVAILABLE` it counts once or not at all. */
+  increment(id: CounterId, by?: number): Promise<void>
+  /** The flushed total plus what is pending. */
+  get(id: CounterId): Promise<number>
+  /** Resolves once all that was acknowledged before this call has been flushed, by any process. */
+  flush(): Promise<void>
+  backlog(): Promise<Backlog>
+}

@@ -1,0 +1,94 @@
+import { reportedByLink } from '../core/board.ts'
+import { UnstaleError } from '../core/errors.ts'
+import type { Parts } from '../core/parts.ts'
+import type { TakenBatch } from '../core/store.ts'
+import { sleep, within } from '../core/waits.ts'
+import type { CounterBatch } from './api.ts'
+
+const LEASE_MS = 3_000
+const RENEW_EVERY_MS = 1_000
+const POLL_MS = 20
+
+export const fieldOf = (id: string, scope: string | undefined): string =>
+  JSON.stringify(scope === undefined ? [id] : [id, scope])
+
+/**
+ * Takes a batch, hands it to the user's function, and only then drops it. A flusher that dies in between leaves the
+ * batch to the next, under the same id. The lease only makes such repeats rare.
+ */
+export class Flusher {
+  readonly #parts: Parts
+  readonly #name: string
+  readonly #apply: (batch: CounterBatch) => unknown
+  readonly #timeoutMs: number
+
+  constructor(parts: Parts, name: string, apply: (batch: CounterBatch) => unknown, timeoutMs: number) {
+    this.#parts = parts
+    this.#name = name
+    this.#apply = apply
+    this.#timeoutMs = timeoutMs
+  }
+
+  /** Flushes the batches that the shard has now. Where another process is at work, waits for it if `isPatient`. */
+  async flush(key: string, isPatient: boolean): Promise<void> {
+    const { link, runtime } = this.#parts
+    const due = new Set((await link.call((store) => store.readCounts(key, ''))).map(({ id }) => id))
+    const flusher = runtime.uniqueId()
+    const take = (leaseMs: number): Promise<TakenBatch | undefined> =>
+      link.call((store) => store.takeCounts(key, flusher, leaseMs))
+    const giveUpAt = runtime.now() + this.#timeoutMs + LEASE_MS
+    while (due.size > 0) {
+      const batch = await take(LEASE_MS)
+      if (batch?.amounts) await this.#handOver(key, batch.id, batch.amounts, take)
+      if (!batch || !due.has(batch.id)) return
+      if (batch.amounts) due.delete(batch.id)
+      else if (!isPatient) return
+      else if (runtime.now() < giveUpAt) await sleep(runtime, POLL_MS)
+      else throw this.#failed(new Error('Another process keeps failing to flush it'))
+    }
+  }
+
+  async #handOver(
+    key: string,
+    id: string,
+    amounts: NonNullable<TakenBatch['amounts']>,
+    take: (leaseMs: number) => Promise<unknown>,
+  ): Promise<void> {
+    const { link, runtime } = this.#parts
+    const renew = (): void => {
+      renewal = runtime.timer(RENEW_EVERY_MS, renew)
+      take(LEASE_MS).catch(reportedByLink)
+    }
+    let renewal = runtime.timer(RENEW_EVERY_MS, renew)
+    // In one order, so that two flushes cannot deadlock on their rows.
+    const increments = amounts
+      .toSorted(([a], [b]) => (a < b ? -1 : 1))
+      .map(([field, by]) => {
+        const [id, scope] = JSON.parse(field)
+        return { id, scope, by }
+      })
+    try {
+      await within(
+        runtime,
+        this.#timeoutMs,
+        runtime.detached(async () => this.#apply({ id, increments })),
+      )
+    } catch (cause) {
+      await take(0).catch(reportedByLink)
+      throw this.#failed(cause)
+    } finally {
+      renewal.cancel()
+    }
+    await link.call((store) => store.dropCounts(key, id))
+  }
+
+  #failed(cause: unknown): UnstaleError {
+    const problem = `A flush of the counter ${JSON.stringify(this.#name)} failed.`
+    return new UnstaleError(
+      'FLUSH_FAILED',
+      problem,
+      'Its increments are kept and tried again; check the database.',
+      cause,
+    )
+  }
+}

@@ -1,0 +1,119 @@
+import type { Cache } from '../core/api.ts'
+import { badOption, checkName, checkNames, oneOf, requiredFunction, wholeNumber } from '../core/checks.ts'
+import { parseDuration } from '../core/duration.ts'
+import { kindOf, UnstaleError } from '../core/errors.ts'
+import { idText } from '../core/ids.ts'
+import { internalsOf } from '../core/internals.ts'
+import type { Timer } from '../core/runtime.ts'
+import { Space } from '../core/space.ts'
+import { hashText } from '../core/tags.ts'
+import { allSettled, within } from '../core/waits.ts'
+import type { Counter, CounterId, CounterOptions } from './api.ts'
+import { Flusher, fieldOf } from './flusher.ts'
+import { MAX_STEP, Shard } from './shard.ts'
+
+export type { Backlog, Counter, CounterBatch, CounterId, CounterOptions, CounterTable } from './api.ts'
+export { postgresCounter } from './postgres.ts'
+
+/** Part of the stored format. */
+const SHARDS = 4
+const MAX_ID_LENGTH = 500
+
+/** A counter whose increments go to the store at once, and to the database in batches. */
+export function defineCounter(cache: Cache, name: string, options: CounterOptions): Counter {
+  const { parts, scopes, checkOpen, beforeClose } = internalsOf(cache)
+  const { link, runtime } = parts
+  const owner = `counter ${JSON.stringify(checkName(name, 'The name of a counter'))}`
+  checkNames(options, ['load', 'flush', 'flushEvery', 'timeout', 'maxPending', 'scope'], owner)
+  const load = requiredFunction(options.load, `load of ${owner}`)
+  const timeoutMs = parseDuration(options.timeout ?? 30_000, `timeout of ${owner}`)
+  const everyMs =
+    options.flushEvery === false ? 0 : parseDuration(options.flushEvery ?? 1_000, `flushEvery of ${owner}`)
+  const limit = Math.ceil(wholeNumber(options.maxPending ?? 100_000, `maxPending of ${owner}`, 1) / SHARDS)
+  const isScoped = oneOf(options.scope, [true, false], `scope of ${owner}`)
+  const flusher = new Flusher(parts, name, requiredFunction(options.flush, `flush of ${owner}`), timeoutMs)
+  const { keyPrefix } = new Space(parts, `(counter) ${name}`, undefined)
+  const shards = Array.from({ length: SHARDS }, (_, index) => new Shard(parts, keyPrefix + index, limit))
+
+  function locate(given: CounterId): { id: string; scope: string | undefined; field: string; shard: Shard } {
+    checkOpen()
+    const id = checkId(given)
+    const scope = isScoped ? scopes?.current() : undefined
+    const field = fieldOf(id, scope)
+    return { id, scope, field, shard: shards[(hashText(field) >>> 8) % SHARDS] }
+  }
+
+  const late = (): Error =>
+    new UnstaleError('LOAD_TIMEOUT', `A load of ${owner} did not settle within ${timeoutMs} ms.`, 'Check the database.')
+  const flushAll = (isPatient: boolean): Promise<void> =>
+    allSettled(shards.map(({ key }) => flusher.flush(key, isPatient)))
+  // The link has reported a store that is down.
+  const report = (error: UnstaleError): void => (error.code === 'FLUSH_FAILED' ? link.report(error) : undefined)
+  let timer: Timer | undefined
+  let flushing: Promise<void> | undefined
+  const schedule = (): void => {
+    timer = runtime.timer(everyMs, () => {
+      flushing = flushAll(false).catch(report).then(schedule)
+    })
+  }
+  if (everyMs > 0) schedule()
+  beforeClose.add(async () => {
+    await Promise.all(shards.map((shard) => shard.idle()))
+    timer?.cancel()
+    await flushing
+    timer?.cancel()
+    if (everyMs > 0) await flushAll(false).catch(report)
+  })
+
+  return {
+    name,
+    increment(id, by = 1) {
+      try {
+        if (!Number.isInteger(by) || Math.abs(by) > MAX_STEP)
+          throw badOption('An increment', 'a whole number within ±2^32', by)
+        const { field, shard } = locate(id)
+        return shard.add(field, by)
+      } catch (error) {
+        return Promise.reject(error)
+      }
+    },
+    // The store comes first: whatever has left it by then is in the database.
+    async get(given) {
+      const { id, scope, field, shard } = locate(given)
+      const pending = (await link.call((store) => store.readCounts(shard.key, field))).filter(({ amount }) => amount)
+      const loaded = await within(
+        runtime,
+        timeoutMs,
+        load(id, { scope, batches: pending.map((batch) => batch.id) }),
+        late,
+      )
+      if (typeof loaded?.total !== 'number' || !Array.isArray(loaded.applied)) {
+        const remedy = 'Return { total, applied }: a number, and the ids of the given batches that it includes.'
+        throw new UnstaleError('BAD_LOADER_RESULT', `load of ${owner} returned something else.`, remedy)
+      }
+      return pending.reduce((sum, batch) => sum + (loaded.applied.includes(batch.id) ? 0 : batch.amount), loaded.total)
+    },
+    async flush() {
+      checkOpen()
+      await Promise.all(shards.map((shard) => shard.idle()))
+      await flushAll(true)
+    },
+    async backlog() {
+      const batches = (
+        await Promise.all(shards.map(({ key }) => link.call((store) => store.readCounts(key, ''))))
+      ).flat()
+      return {
+        ids: batches.reduce((sum, { size }) => sum + size, 0),
+        oldestMs: Math.max(0, ...batches.map(({ ageMs }) => ageMs)),
+      }
+    },
+  }
+}
+
+/** An id that a database refuses would hold up its whole shard, so it is refused here. */
+function checkId(id: CounterId): string {
+  if (typeof id === 'number' || typeof id === 'bigint') return idText(id)
+  if (typeof id === 'string' && id.length <= MAX_ID_LENGTH && id.isWellFormed() && !id.includes('\0')) return id
+  const remedy = `Use a number, a bigint, or well-formed text of up to ${MAX_ID_LENGTH} characters without NUL.`
+  throw new UnstaleError('BAD_ID', `The id of a counter is ${kindOf(id)} that cannot be stored.`, remedy)
+}
