@@ -198,10 +198,10 @@ export interface CollectionStats {
   sampled: number
   stale: number
   staleRate: number
-  /** The ten most read. */
+  /** The ten most read, as JSON can hold them: a bigint is its digits, and a Date is `{ $date }`. */
   hotIds: HotId[]
   mode: Mode
-  /** With `dependsOn`, as of this process's last read of the store. Infinite while some rule has no feed. */
+  /** With `dependsOn`, as far as this process's reads have shown. A day while some rule has no feed. */
   feedLagMs?: number
   filterReady?: boolean
 }

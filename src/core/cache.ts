@@ -72,7 +72,7 @@ export function buildCache(options: CacheOptions, runtime: Runtime, features: Fe
     breaker: link.up ? 'closed' : 'open',
     ...writer.health,
     holdsNearLease: near.holdsLease,
-    feedLagMs: Math.max(0, ...[...spaces.values()].map(({ feedGate }) => feedGate?.lagMs() ?? 0)),
+    feedLagMs: Math.max(0, ...[...spaces.values()].map(({ feedGate }) => feedGate?.shownLagMs() ?? 0)),
   })
   const internals: Internals = {
     ...{ parts, reader: new Reader(parts), writer, scopes, keys, spaces, collections, checkOpen, health },
@@ -82,6 +82,7 @@ export function buildCache(options: CacheOptions, runtime: Runtime, features: Fe
     },
   }
   const fleet: Fleet = features.fleet(internals)
+  keys.sampler = features.sampler(internals, keys, undefined)
   let modeOfNewCollections: Mode = 'on'
 
   /** A collection that opts out of scopes carries its tags unscoped. */

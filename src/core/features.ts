@@ -11,7 +11,8 @@ import type { Space } from './space.ts'
 
 export interface Features {
   near(link: Link, board: Board): NearTier
-  sampler(internals: Internals, space: Space, policy: Policy): Sampler
+  /** `getOrLoad` has no policy of its own, and is compared only in the mode `shadow`. */
+  sampler(internals: Internals, space: Space, policy: Policy | undefined): Sampler
   filter(internals: Internals, space: Space, policy: Policy): Filter
   fleet(internals: Internals): Fleet
 }
@@ -41,5 +42,8 @@ export interface Tracer {
   /** Runs in the context of a caller that is going to the store. */
   capture(): unknown
   /** `causes` are what `capture` returned for the callers that the load is for. */
-  aroundLoad(load: { collection: string; ids: number; causes: unknown[] }, call: () => unknown): unknown
+  aroundLoad(
+    load: { collection: string; ids: number; causes: unknown[]; signal: AbortSignal },
+    call: () => unknown,
+  ): unknown
 }

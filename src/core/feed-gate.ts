@@ -2,6 +2,9 @@ import { UnstaleError } from './errors.ts'
 import type { Policy } from './options.ts'
 import type { Parts } from './parts.ts'
 
+/** The lag shown while some rule has no feed: a day. */
+export const NO_FEED_MS = 86_400_000
+
 /** Lets a `dependsOn` collection be served from cache only while a feed vouches for each of its rules. */
 export class FeedGate {
   /** One for each rule, in their order. */
@@ -28,6 +31,11 @@ export class FeedGate {
       this.#vouchedAt = Math.min(...this.watermarks.map((name) => board.vouchedAt(name)))
     }
     return runtime.now() - this.#vouchedAt
+  }
+
+  /** For statistics: neither JSON nor every metrics backend has infinity. */
+  shownLagMs(): number {
+    return Math.min(Math.max(0, Math.round(this.lagMs())), NO_FEED_MS)
   }
 
   isOpen(): boolean {

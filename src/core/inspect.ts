@@ -1,5 +1,6 @@
 import type { Inspection } from './api.ts'
 import { readBasis } from './entry.ts'
+import { UnstaleError } from './errors.ts'
 import type { Parts } from './parts.ts'
 import { sight } from './peeks.ts'
 import type { Lookup } from './request.ts'
@@ -10,6 +11,9 @@ type Verdict = Pick<Inspection<unknown>, 'state' | 'reason' | 'value' | 'ageMs'>
 /** What the store holds for an id, and what a read would make of it. */
 export async function inspect(parts: Parts, lookup: Lookup): Promise<Inspection<unknown>> {
   const { key, space, idText } = lookup
+  if (space.mode === 'off') {
+    throw new UnstaleError('STORE_UNAVAILABLE', `${JSON.stringify(space.name)} is off.`, 'Call setMode.')
+  }
   const records = await parts.link.call((store) => store.inspect(key))
   await parts.board.sync()
   return {
@@ -45,9 +49,13 @@ function judgeValue(parts: Parts, lookup: Lookup, data: Buffer, ttlMs: number): 
   if (!sighting) return whyUnusable(parts, lookup, data)
   const found = { value: sighting.value, ageMs: Math.round(sighting.ageMs) }
   if (sighting.leftMs <= 0) return { state: 'expired', reason: 'It is past its ttl, in a stale window.', ...found }
-  const isBehind = lookup.space.feedGate?.isOpen() === false
-  const reason = isBehind ? 'It is not served while its change feed is behind.' : 'Nothing has invalidated it.'
-  return { state: 'filled', reason, ...found }
+  return { state: 'filled', reason: whyUnserved(parts, lookup) ?? 'Nothing has invalidated it.', ...found }
+}
+
+function whyUnserved({ link }: Parts, { space }: Lookup): string | undefined {
+  if (space.mode !== 'on') return `It is not served in the mode ${space.mode}.`
+  if (link.behind) return 'It is not served while invalidations wait for a retry.'
+  return space.feedGate?.isOpen() === false ? 'It is not served while its change feed is behind.' : undefined
 }
 
 function whyUnusable({ board }: Parts, { space }: Lookup, data: Buffer): Verdict {

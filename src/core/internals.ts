@@ -49,9 +49,12 @@ export async function moment({ parts: { board } }: Internals): Promise<Moment> {
 
 /** Says that every change committed before `moment` has been invalidated, for the rules with these watermarks. */
 export function vouch(
-  { parts: { link } }: Internals,
+  { parts: { link }, spaces }: Internals,
   watermarks: readonly string[],
   { epoch, at }: Moment,
 ): Promise<void> {
-  return link.call((store) => store.vouch(watermarks, epoch, at))
+  // A collection that is off here has skipped its invalidations, and other processes may be serving it.
+  const skipped = [...spaces.values()].flatMap(({ mode, feedGate }) => (mode === 'off' && feedGate?.watermarks) || [])
+  const kept = watermarks.filter((name) => !skipped.includes(name))
+  return link.call((store) => store.vouch(kept, epoch, at))
 }

@@ -73,6 +73,8 @@ export class Invalidator {
   readonly #changeEntries = async (changes: Change[]): Promise<void> => {
     const { link, near } = this.#parts
     const reply = await link.call((store) => store.invalidate(changes, near.id))
+    // A process that only writes, or is in the mode `bypass`, makes no read that could close the breaker.
+    link.up = true
     noteGuards(changes, reply)
     const receipt = reply.receipt ?? (await this.#announce(changes))
     const holders = receipt && near.waitForHolders(receipt)

@@ -128,7 +128,11 @@ class LoadJob implements Job {
     const call = (): unknown => (single ? single(ids[0], this.#context) : policy.loadMany?.(ids, this.#context))
     const traced =
       tracer &&
-      ((): unknown => tracer.aroundLoad({ collection: space.name, ids: ids.length, causes: this.#causes() }, call))
+      ((): unknown =>
+        tracer.aroundLoad(
+          { collection: space.name, ids: ids.length, causes: this.#causes(), signal: this.#context.signal },
+          call,
+        ))
     runtime.detached(() =>
       loading.run({ slot: ownSlot, scope }, traced ?? call).then((result) => {
         try {

@@ -1,12 +1,14 @@
+import { types } from 'node:util'
 import type { CollectionStats } from './api.ts'
 import { copyId, idText } from './ids.ts'
 import type { Runtime } from './runtime.ts'
 import { scoped } from './scopes.ts'
 
 export interface HotId {
-  readonly id: unknown
-  readonly scope: string | undefined
-  /** An estimate, in which old reads fade. */
+  /** Absent if the loader takes none. */
+  readonly id?: unknown
+  readonly scope?: string | undefined
+  /** An estimate, halved every minute. */
   reads: number
 }
 
@@ -14,11 +16,26 @@ export const MAX_HOT_IDS = 1_000
 const SHOWN_HOT_IDS = 10
 /** Every read is noted at first; a busy collection notes one in this many. */
 const LONGEST_STRIDE = 256
+const HALF_LIFE_MS = 60_000
 const STEPS_PER_DOUBLING = 8
 
 export const hottestFirst = (a: HotId, b: HotId): number => b.reads - a.reads
 export const nameOfHotId = ({ id, scope }: Omit<HotId, 'reads'>): string =>
   scoped(scope, id === undefined ? '' : idText(id))
+
+/** An id as JSON can hold it, and as the commands take it. */
+export function jsonId(id: unknown): unknown {
+  if (typeof id === 'bigint') return `${id}`
+  if (typeof id !== 'object' || id === null) return id
+  if (Array.isArray(id)) return id.map(jsonId)
+  if (types.isDate(id)) return { $date: id.toISOString() }
+  const parts = Object.entries(id).filter(([, part]) => part !== undefined)
+  return Object.fromEntries(parts.map(([name, part]) => [name, jsonId(part)]))
+}
+
+export function jsonHotId({ id, scope, reads }: HotId): HotId {
+  return { ...(id !== undefined && { id: jsonId(id) }), ...(scope !== undefined && { scope }), reads }
+}
 
 /** One collection's counters, in bounded memory. */
 export class Meter {
@@ -38,18 +55,21 @@ export class Meter {
   untilNoted = 1
   readonly #runtime: Runtime
   #notes = 0
+  #fadedAt: number
   #hot = new Map<string, HotId>()
   /** Calls of the loader, by the logarithm of their microseconds. */
   readonly #loadTimes: number[] = []
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime
+    this.#fadedAt = runtime.now()
   }
 
   note(id: unknown, scope: string | undefined): void {
     const stride = Math.min(LONGEST_STRIDE, 1 + Math.floor(this.#notes++ / MAX_HOT_IDS) ** 2)
     // A fixed stride could keep step with the application's own loop.
     this.untilNoted = 1 + Math.floor(this.#runtime.random() * (2 * stride - 1))
+    this.#fade()
     const name = nameOfHotId({ id, scope })
     const known = this.#hot.get(name)
     if (known) known.reads += stride
@@ -67,6 +87,7 @@ export class Meter {
   }
 
   hotIds(count: number): HotId[] {
+    this.#fade()
     const hottest = [...this.#hot.values()].sort(hottestFirst).slice(0, count)
     return hottest.map(({ id, scope, reads }) => ({ id: copyId(id), scope, reads: Math.round(reads) }))
   }
@@ -78,8 +99,16 @@ export class Meter {
       hitRatio: this.hits / (this.hits + this.misses || 1),
       staleRate: this.stale / (this.sampled || 1),
       loadMs: { p50: this.#loadMs(0.5), p99: this.#loadMs(0.99) },
-      hotIds: this.hotIds(SHOWN_HOT_IDS),
+      hotIds: this.hotIds(SHOWN_HOT_IDS).map(jsonHotId),
     }
+  }
+
+  /** Or yesterday's favourite would hide the id that is hot now. */
+  #fade(): void {
+    const halvings = Math.floor((this.#runtime.now() - this.#fadedAt) / HALF_LIFE_MS)
+    if (halvings <= 0) return
+    this.#fadedAt += halvings * HALF_LIFE_MS
+    for (const hot of this.#hot.values()) hot.reads /= 2 ** halvings
   }
 
   #loadMs(quantile: number): number {

@@ -195,7 +195,10 @@ export class OpenWrite {
 }
 
 export function withCompanions(subjects: readonly Subject[]): Subject[] {
-  return subjects.flatMap((subject) => (subject.companion ? [subject, subject.companion] : subject))
+  // The clear on leaving the mode `off` makes up for a companion too.
+  return subjects.flatMap((subject) =>
+    subject.companion && subject.space?.mode !== 'off' ? [subject, subject.companion] : subject,
+  )
 }
 
 /** Only tags that share a mark differ in their events. */

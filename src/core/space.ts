@@ -57,7 +57,7 @@ export class Space {
     return {
       ...this.stats.snapshot(),
       mode: this.mode,
-      ...(this.feedGate && { feedLagMs: this.feedGate.lagMs() }),
+      ...(this.feedGate && { feedLagMs: this.feedGate.shownLagMs() }),
       ...(this.filter && { filterReady: this.filter.isReady }),
     }
   }

@@ -3,6 +3,7 @@ import { reportedByLink } from '../core/board.ts'
 import type { Fleet } from '../core/features.ts'
 import { type Internals, moment, vouch } from '../core/internals.ts'
 import { type HotId, hottestFirst, MAX_HOT_IDS, nameOfHotId } from '../core/meter.ts'
+import type { Space } from '../core/space.ts'
 import { REPORT_MS } from '../core/store.ts'
 import { sleep } from '../core/waits.ts'
 
@@ -11,7 +12,8 @@ const FORMAT = 1
 export const ASK_FOR_STATS = '(stats)'
 const ASK_FOR_HOT_IDS = '(hot ids)'
 const MIN_PAUSE_MS = 200
-const ANSWER_MS = 1_000
+/** How long processes get to answer. */
+export const ANSWER_MS = 1_000
 
 /** One process's account of itself. */
 export interface Report {
@@ -21,6 +23,12 @@ export interface Report {
   readonly at: number
   readonly health: Health
   readonly collections: Record<string, CollectionStats>
+  /** The collections whose ids lie within scopes. */
+  readonly scoped: readonly string[]
+  /** The collections that have a near cache. */
+  readonly near: readonly string[]
+  /** Only on request: many more than `collections` shows, and with their own types. */
+  readonly hotIds?: Record<string, HotId[]>
 }
 
 /**
@@ -56,10 +64,18 @@ export class Reports implements Fleet {
   }
 
   async hotIds(collection: string): Promise<HotId[]> {
+    const { parts, spaces } = this.#internals
+    const space = spaces.get(collection)
+    const own = space?.stats.hotIds(MAX_HOT_IDS) ?? []
+    if (space?.mode === 'off') return own
     await this.ask(ASK_FOR_HOT_IDS)
-    await sleep(this.#internals.parts.runtime, ANSWER_MS)
-    const reports = [this.#report(MAX_HOT_IDS), ...(await this.collect())]
-    return mergeHotIds(reports.flatMap(({ collections }) => collections[collection]?.hotIds ?? []))
+    await sleep(parts.runtime, ANSWER_MS)
+    return mergeHotIds([
+      ...own,
+      ...(await this.collect()).flatMap(({ hotIds = {} }) =>
+        Object.hasOwn(hotIds, collection) ? hotIds[collection] : [],
+      ),
+    ])
   }
 
   #answer(): void {
@@ -72,18 +88,25 @@ export class Reports implements Fleet {
     this.#postedAt = now
     if (wantsIds) this.#postedIdsAt = now
     // A report replaces the last, which whoever asked for ids may not have collected yet.
-    const idCount = now < this.#postedIdsAt + REPORT_MS ? MAX_HOT_IDS : undefined
-    link.attempt((store) => store.post(near.id, codec.encode(this.#report(idCount), 0))).catch(reportedByLink)
+    const withIds = now < this.#postedIdsAt + REPORT_MS
+    link.attempt((store) => store.post(near.id, codec.encode(this.#report(withIds), 0))).catch(reportedByLink)
   }
 
-  #report(idCount: number | undefined): Report {
+  #report(withIds: boolean): Report {
     const { parts, spaces, health } = this.#internals
-    const collections = [...spaces].map(([name, space]) => {
-      const stats = space.snapshot()
-      return [name, idCount ? { ...stats, hotIds: space.stats.hotIds(idCount) } : stats]
-    })
-    const self = { format: FORMAT, process: parts.near.id, at: parts.runtime.now() }
-    return { ...self, health: health(), collections: Object.fromEntries(collections) }
+    const byName = <T>(read: (space: Space) => T): Record<string, T> =>
+      Object.fromEntries([...spaces].map(([name, space]) => [name, read(space)]))
+    const namesOf = (is: (space: Space) => boolean): string[] => [...spaces.values()].filter(is).map(({ name }) => name)
+    return {
+      format: FORMAT,
+      process: parts.near.id,
+      at: parts.runtime.now(),
+      health: health(),
+      collections: byName((space) => space.snapshot()),
+      scoped: namesOf(({ isScoped }) => isScoped),
+      near: namesOf(({ near }) => near !== undefined),
+      ...(withIds && { hotIds: byName(({ stats }) => stats.hotIds(MAX_HOT_IDS)) }),
+    }
   }
 }
 

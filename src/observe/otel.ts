@@ -10,6 +10,7 @@ import {
   trace,
 } from '@opentelemetry/api'
 import type { Cache, CollectionStats, Health } from '../core/api.ts'
+import { reportedByLink } from '../core/board.ts'
 import { checkNames } from '../core/checks.ts'
 import type { Tracer } from '../core/features.ts'
 import { type Internals, internalsOf } from '../core/internals.ts'
@@ -23,8 +24,6 @@ export interface InstrumentOptions {
 const SCOPE = 'unstale'
 const MAX_LINKS = 32
 const LOAD_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30]
-/** Stands for "no feed at all", since not every backend takes infinity. */
-const NO_FEED_SECONDS = 86_400
 
 const COUNTERS = {
   hits: 'Reads answered from cache, near hits included',
@@ -46,10 +45,11 @@ export function instrument(cache: Cache, options: InstrumentOptions = {}): () =>
   checkNames(options, ['meterProvider', 'tracerProvider'], 'instrument')
   const { meterProvider = metrics.getMeterProvider(), tracerProvider = trace.getTracerProvider() } = options
   const stopObserving = observe(internals, meterProvider)
-  internals.parts.tracer = loadTracer(internals, meterProvider, tracerProvider)
+  const tracer = loadTracer(internals, meterProvider, tracerProvider)
+  internals.parts.tracer = tracer
   const stop = async (): Promise<void> => {
     stopObserving()
-    internals.parts.tracer = undefined
+    if (internals.parts.tracer === tracer) internals.parts.tracer = undefined
     internals.beforeClose.delete(stop)
   }
   internals.beforeClose.add(stop)
@@ -68,17 +68,22 @@ function observe({ parts, spaces, health }: Internals, provider: MeterProvider):
     ([name, about]) => [counter(name, about), name as keyof typeof COUNTERS] as const,
   )
   const feedLag = gauge('feed_lag', 'Age of the oldest watermark of the collection', 's')
+  const modeOn = gauge('mode_on', '1 while the collection is in the mode on')
   const ofHealth: [Observable, (health: Health) => number][] = [
     [gauge('breaker_open', '1 while the store is not answering'), ({ breaker }) => Number(breaker === 'open')],
     [gauge('pending_invalidations', 'Invalidations waiting for a retry'), (now) => now.pendingInvalidations],
     [counter('lostGuards', 'Guards that the store lost during a write'), (now) => now.lostGuards],
   ]
-  const observables = [...counters, ...ofHealth].map(([observable]) => observable).concat(feedLag)
-  const callback: Parameters<typeof meter.addBatchObservableCallback>[0] = (result) => {
+  const observables = [...counters, ...ofHealth].map(([observable]) => observable).concat(feedLag, modeOn)
+  const callback: Parameters<typeof meter.addBatchObservableCallback>[0] = async (result) => {
+    // Otherwise the lag would grow in a process that merely has nothing to read.
+    const followsFeed = [...spaces.values()].some(({ feedGate, mode }) => feedGate && mode !== 'off')
+    if (followsFeed && parts.link.up) await parts.board.sync().catch(reportedByLink)
     for (const [observable, read] of ofHealth) result.observe(observable, read(health()), { prefix })
-    for (const [collection, { stats, feedGate }] of spaces) {
+    for (const [collection, { stats, feedGate, mode }] of spaces) {
       for (const [observable, name] of counters) result.observe(observable, stats[name], { prefix, collection })
-      if (feedGate) result.observe(feedLag, Math.min(feedGate.lagMs() / 1_000, NO_FEED_SECONDS), { prefix, collection })
+      result.observe(modeOn, Number(mode === 'on'), { prefix, collection })
+      if (feedGate && mode !== 'off') result.observe(feedLag, feedGate.shownLagMs() / 1_000, { prefix, collection })
     }
   }
   meter.addBatchObservableCallback(callback, observables)
@@ -96,22 +101,29 @@ function loadTracer({ parts }: Internals, meterProvider: MeterProvider, tracerPr
   return {
     capture: () => trace.getSpanContext(context.active()),
     // A shared load belongs to no request, so its span is a root with a link to each.
-    async aroundLoad({ collection, ids, causes }, call) {
+    async aroundLoad({ collection, ids, causes, signal }, call) {
       const links = (causes.filter(Boolean) as SpanContext[]).slice(0, MAX_LINKS).map((cause) => ({ context: cause }))
       const attributes = { 'unstale.collection': collection, 'unstale.ids': ids }
       const span = tracer.startSpan(`unstale load ${collection}`, { attributes, links }, ROOT_CONTEXT)
       const startedAt = runtime.now()
+      let hasEnded = false
+      const end = (errorType?: string): void => {
+        if (hasEnded) return
+        hasEnded = true
+        if (errorType) span.setStatus({ code: SpanStatusCode.ERROR }).setAttribute('error.type', errorType)
+        duration.record((runtime.now() - startedAt) / 1_000, { prefix: settings.prefix, collection })
+        span.end()
+      }
+      // A loader that has timed out, or that nobody waits for any more, may never settle.
+      signal.addEventListener('abort', () => end(signal.reason?.code === 'LOAD_TIMEOUT' ? 'LOAD_TIMEOUT' : undefined))
       try {
         return await context.with(trace.setSpan(ROOT_CONTEXT, span), call)
       } catch (error) {
         // Only its class: a message may quote a row.
-        span
-          .setStatus({ code: SpanStatusCode.ERROR })
-          .setAttribute('error.type', String(Object(error).name ?? '_OTHER'))
+        end(String(Object(error).name || '_OTHER'))
         throw error
       } finally {
-        duration.record((runtime.now() - startedAt) / 1_000, { prefix: settings.prefix, collection })
-        span.end()
+        end()
       }
     },
   }

@@ -1,4 +1,5 @@
-import { isDeepStrictEqual } from 'node:util'
+import { isDeepStrictEqual, types } from 'node:util'
+import { badOption } from '../core/checks.ts'
 import { UnstaleError } from '../core/errors.ts'
 import type { Sampler } from '../core/features.ts'
 import type { Internals } from '../core/internals.ts'
@@ -7,6 +8,7 @@ import type { Policy } from '../core/options.ts'
 import type { Sighting } from '../core/peeks.ts'
 import { type Lookup, lookupOf, Request } from '../core/request.ts'
 import type { Space } from '../core/space.ts'
+import { CLASSLESS } from './classless.ts'
 
 /** Five loads in each tenth of a second, at most. */
 const CHECKS_AT_ONCE = 5
@@ -15,6 +17,8 @@ const MAX_WAITING = 100
 const MAX_SUSPECTS = 1_000
 /** How long a write may take from its commit to its invalidation before its old value counts as stale. */
 const GRACE_MS = 2_000
+/** With `maxLag: false`, a feed that is further behind than this excuses nothing. */
+const LONGEST_FEED_WAIT_MS = 60_000
 
 /** What the cache would serve. Each part names one load: any invalidation since shows as a change in both. */
 interface Held {
@@ -39,13 +43,13 @@ export interface StaleValueError extends UnstaleError {
 export class StalenessSampler implements Sampler {
   readonly #internals: Internals
   readonly #space: Space
-  readonly #policy: Policy
+  readonly #policy: Policy | undefined
   readonly #waiting: Lookup[] = []
   /** The keys that wait, are being checked or are suspects. */
   readonly #underWay = new Set<string>()
   #isRunning = false
 
-  constructor(internals: Internals, space: Space, policy: Policy) {
+  constructor(internals: Internals, space: Space, policy: Policy | undefined) {
     this.#internals = internals
     this.#space = space
     this.#policy = policy
@@ -53,7 +57,7 @@ export class StalenessSampler implements Sampler {
 
   offer(id: unknown, idText: string | number, scope: string | undefined): void {
     const { runtime } = this.#internals.parts
-    if (runtime.random() >= this.#policy.sample) return
+    if (!this.#policy || runtime.random() >= this.#policy.sample) return
     const lookup = lookupOf(this.#space, this.#policy, id, `${idText}`, scope)
     if (this.#underWay.has(lookup.key) || this.#underWay.size >= MAX_SUSPECTS) return
     // At random, or an application that reads in a fixed order would have the same ids checked every time.
@@ -98,26 +102,49 @@ export class StalenessSampler implements Sampler {
     this.#judge(lookup, held, loaded)
   }
 
-  #judge(lookup: Lookup, held: Held, loaded: unknown): void {
-    const cached = held.copy ? held.copy.give() : held.sighting?.value
-    const { equals, rules, maxLagMs } = this.#policy
-    const areFound = [cached, loaded].every((value) => value !== null && value !== undefined)
-    const isEqual = equals && areFound ? equals(cached, loaded) : isDeepStrictEqual(cached, loaded)
+  /** Each tier is judged by itself: a near copy may be waiting for its notice while the store has the new value. */
+  #judge(lookup: Lookup, { copy, sighting }: Held, loaded: unknown): void {
+    const suspect: Held = {
+      copy: copy && !this.#areEqual(lookup, copy.give(), loaded) ? copy : undefined,
+      sighting: sighting && !this.#areEqual(lookup, sighting.value, loaded) ? sighting : undefined,
+    }
     this.#space.stats.sampled++
-    if (isEqual) return
-    this.#underWay.add(lookup.key)
-    const graceMs = GRACE_MS + (rules.length > 0 && Number.isFinite(maxLagMs) ? maxLagMs : 0)
-    this.#internals.parts.runtime.timer(graceMs, () =>
-      this.#confirm(lookup, held)
-        .catch(this.#failed)
-        .finally(() => this.#underWay.delete(lookup.key)),
-    )
+    if (suspect.copy || suspect.sighting) this.#confirmLater(lookup, suspect, this.#internals.parts.runtime.now())
   }
 
-  async #confirm(lookup: Lookup, before: Held): Promise<void> {
-    const { copy, sighting } = await this.#look(lookup)
+  #areEqual({ policy: { equals } }: Lookup, cached: unknown, loaded: unknown): boolean {
+    // `load` and `loadMany` of one collection may differ in how they say "not found".
+    if (isNotFound(cached) || isNotFound(loaded)) return isNotFound(cached) && isNotFound(loaded)
+    const { codec } = this.#internals.parts
+    // Copies, since `equals` may well delete a volatile field. Deep equality would not see a class's private fields.
+    const [a, b] = [cached, loaded].map((value) => (equals ? codec : CLASSLESS).decode(codec.encode(value, 0), 0))
+    const verdict: unknown = (equals ?? isDeepStrictEqual)(a, b)
+    if (!types.isPromise(verdict)) return Boolean(verdict)
+    verdict.catch(() => {})
+    throw badOption('The result of equals', 'a function that returns true or false, not a promise', verdict)
+  }
+
+  #confirmLater(lookup: Lookup, suspect: Held, suspectedAt: number): void {
+    this.#underWay.add(lookup.key)
+    this.#internals.parts.runtime.timer(GRACE_MS, () => {
+      this.#confirm(lookup, suspect, suspectedAt).catch(this.#failed)
+    })
+  }
+
+  /** Whether the change feed has yet to deliver what was committed before `suspectedAt`. */
+  #awaitsFeed({ policy: { maxLagMs } }: Lookup, suspectedAt: number): boolean {
+    const waitedMs = this.#internals.parts.runtime.now() - suspectedAt
+    const lagMs = this.#space.feedGate?.lagMs() ?? 0
+    return lagMs > waitedMs && (Number.isFinite(maxLagMs) || waitedMs < LONGEST_FEED_WAIT_MS)
+  }
+
+  async #confirm(lookup: Lookup, before: Held, suspectedAt: number): Promise<void> {
+    // Asked first, since the feed may invalidate and vouch just after the look.
+    const awaitsFeed = this.#awaitsFeed(lookup, suspectedAt)
+    const { copy, sighting } = await this.#look(lookup).finally(() => this.#underWay.delete(lookup.key))
     const isSameCopy = copy !== undefined && copy === before.copy
     if (!isSameCopy && (!sighting || sighting.token !== before.sighting?.token)) return
+    if (awaitsFeed) return this.#confirmLater(lookup, before, suspectedAt)
     const { space, id, idText, scope } = lookup
     space.stats.stale++
     const ageMs = sighting && Math.round(sighting.ageMs)
@@ -132,11 +159,12 @@ export class StalenessSampler implements Sampler {
 
   async #look(lookup: Lookup): Promise<Held> {
     this.#internals.checkOpen()
-    const { mode, near } = this.#space
+    const { mode, near, feedGate } = this.#space
     if (mode === 'bypass' || mode === 'off') return { copy: undefined, sighting: undefined }
     const sighting = await this.#internals.reader.peeks.peek(lookup)
+    const copy = feedGate?.isOpen() === false ? undefined : near?.find(lookup.idText)
     // A value in a stale window is allowed to be old.
-    return { copy: near?.find(lookup.idText), sighting: sighting && sighting.leftMs > 0 ? sighting : undefined }
+    return { copy, sighting: sighting && sighting.leftMs > 0 ? sighting : undefined }
   }
 
   readonly #failed = (cause: unknown): void => {
@@ -145,3 +173,5 @@ export class StalenessSampler implements Sampler {
     this.#internals.parts.link.report(new UnstaleError('SAMPLE_FAILED', problem, 'Check its loader and equals.', cause))
   }
 }
+
+const isNotFound = (value: unknown): boolean => value === null || value === undefined

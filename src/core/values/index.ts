@@ -32,8 +32,8 @@ const CONSTANT = { isConstant: true } as const
 export class Codec {
   readonly #types: CustomTypes
 
-  constructor(types: unknown) {
-    this.#types = customTypes(types)
+  constructor(option: unknown, types: CustomTypes = customTypes(option)) {
+    this.#types = types
   }
 
   /** Leaves the first `headroom` bytes to the caller. */
