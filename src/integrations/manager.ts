@@ -21,6 +21,11 @@ type Listener = (event: any) => void
 
 /** Fits where cache-manager's own `Cache` is expected. */
 export interface CacheManager {
+  wrap<T>(
+    key: string,
+    load: () => T | Promise<T>,
+    options: { ttl?: ByValue<T>; refreshThreshold?: ByValue<T>; raw: true },
+  ): Promise<{ value: T; expires: number }>
   /** `refreshThreshold` is ignored. */
   wrap<T>(key: string, load: () => T | Promise<T>, ttl?: ByValue<T>, refreshThreshold?: ByValue<T>): Promise<T>
   wrap<T>(
@@ -28,8 +33,6 @@ export interface CacheManager {
     load: () => T | Promise<T>,
     options: { ttl?: ByValue<T>; refreshThreshold?: ByValue<T> },
   ): Promise<T>
-  /** Rejects: an entry's expiry is not known. */
-  wrap<T>(key: string, load: () => T | Promise<T>, options: { ttl?: ByValue<T>; raw: true }): Promise<never>
   get<T>(key: string): Promise<T | undefined>
   mget<T>(keys: string[]): Promise<(T | undefined)[]>
   /** Rejects without `allowSet`. */
@@ -39,8 +42,8 @@ export interface CacheManager {
   mdel(keys: string[]): Promise<boolean>
   /** Invalidates all that `wrap` and `getOrLoad` have stored. Collections stay. */
   clear(): Promise<boolean>
-  /** Rejects: an entry's expiry is not known. */
-  ttl(key: string): Promise<never>
+  /** When the entry expires, on the scale of `Date.now()`. */
+  ttl(key: string): Promise<number | undefined>
   on(name: EventName, listener: Listener): EventEmitter
   off(name: EventName, listener: Listener): EventEmitter
   /** Closes the cache. */
@@ -64,13 +67,18 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions): CacheM
     key: string,
     load: () => T | Promise<T>,
     given?: ByValue<T> | { ttl?: ByValue<T>; raw?: boolean },
-  ): Promise<T> {
+  ): Promise<unknown> {
     requiredFunction(load, 'The loader of wrap')
     const { ttl, raw } = typeof given === 'object' && given !== null ? given : { ttl: given, raw: false }
-    if (raw) throw unknownExpiry('wrap with raw')
-    return cache.getOrLoad<T>(key, () => load(), {
+    const value = await cache.getOrLoad<T>(key, () => load(), {
       ttl: typeof ttl === 'function' ? (value) => orDefault(ttl(value)) : orDefault(ttl),
     })
+    return raw ? { value, expires: (await expiry(key)) ?? Date.now() } : value
+  }
+
+  async function expiry(key: string): Promise<number | undefined> {
+    const [entry] = await peek(internals, [key])
+    return entry && Date.now() + Math.floor(entry.leftMs)
   }
 
   async function store<T>({ key, value, ttl }: Item<T>): Promise<void> {
@@ -101,12 +109,13 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions): CacheM
   const manager: CacheManager = {
     wrap: wrap as CacheManager['wrap'],
     async get<T>(key: string) {
-      const [value] = await peek(internals, [key])
-      if (value !== undefined) events.emit('get', { key, value })
-      return value as T | undefined
+      const [entry] = await peek(internals, [key])
+      if (entry) events.emit('get', { key, value: entry.value })
+      return entry?.value as T | undefined
     },
     async mget<T>(keys: string[]) {
-      const values = await peek(internals, listOf(keys, 'The keys of mget', 'BAD_ID'))
+      const entries = await peek(internals, listOf(keys, 'The keys of mget', 'BAD_ID'))
+      const values = entries.map((entry) => entry?.value)
       events.emit('mget', { keys, values })
       return values as (T | undefined)[]
     },
@@ -127,7 +136,7 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions): CacheM
       internals.checkOpen()
       return announce('clear', {}, internals.writer.invalidate(internals.keys.whole()))
     },
-    ttl: () => Promise.reject(unknownExpiry('ttl')),
+    ttl: expiry,
     on: (name, listener) => events.on(name, listener),
     off: (name, listener) => events.off(name, listener),
     disconnect: () => cache.close().then(() => undefined),
@@ -135,8 +144,4 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions): CacheM
     stores: [],
   }
   return Object.defineProperty(manager, INTERNALS, { value: internals })
-}
-
-function unknownExpiry(call: string): UnstaleError {
-  return new UnstaleError('BAD_OPTION', `${call} is not supported.`, 'If callers need the expiry, put it in the value.')
 }

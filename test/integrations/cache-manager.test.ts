@@ -83,6 +83,14 @@ test('wrap takes a TTL in each of its forms, and 0 means the default', async (t)
   assert.deepEqual(await manager.mget(keys.slice(4)), Array(4).fill('kept'))
 })
 
+test('ttl, and wrap with raw, tell when an entry expires', async (t) => {
+  const { manager } = open(t)
+  assert.equal(await manager.ttl('k'), undefined)
+  const { value, expires } = await manager.wrap('k', () => 'kept', { ttl: 600_000, raw: true })
+  assert.equal(value, 'kept')
+  for (const at of [expires, await manager.ttl('k')]) assert.ok(at > Date.now() + 480_000 && at <= Date.now() + 600_000)
+})
+
 test('set is refused with the reason, unless it is allowed', async (t) => {
   const { manager } = open(t)
   await assert.rejects(manager.set('k', 1), { code: 'BAD_OPTION', message: /Use wrap.*allowSet/ })
@@ -131,8 +139,6 @@ test('mistakes are named', async (t) => {
   assert.throws(() => cacheManager(cache, {}), /ttl of cacheManager is undefined/)
   assert.throws(() => cacheManager(cache, { ttl: 1, stores: [] }), /no option "stores"/)
   await assert.rejects(manager.wrap('k'), /loader of wrap/)
-  await assert.rejects(manager.wrap('k', Date.now, { raw: true }), /raw is not supported/)
-  await assert.rejects(manager.ttl('k'), /ttl is not supported/)
   await assert.rejects(manager.get(undefined), { code: 'BAD_ID' })
   await assert.rejects(manager.mdel('k'), /must be a list/)
 })

@@ -104,7 +104,7 @@ test('the root entry loads no checker, command line, driver or other entry point
   )
   assert.ok(files.some((file) => file.endsWith('core/cache.js')))
   const allowed = [
-    /unstale\/dist\/cjs\/(\w+\.js$|core\/|near\/|stores\/memory\/)/,
+    /unstale\/dist\/cjs\/(?!check\/|feeds\/|integrations\/|observe\/otel|stores\/redis|testing\/|write-behind\/)/,
     /node_modules\/(lru-cache|ms|@?msgpackr[\w-]*|node-gyp-build-optional-packages|detect-libc)\//,
   ]
   assert.deepEqual(

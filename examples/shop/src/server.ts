@@ -1,0 +1,42 @@
+// One instance of the shop. Needs DATABASE_URL and REDIS_URL; PORT is optional.
+import { PrometheusExporter } from '@opentelemetry/exporter-prometheus'
+import { MeterProvider } from '@opentelemetry/sdk-metrics'
+import { Redis } from 'ioredis'
+import { createCache } from 'unstale'
+import { instrument } from 'unstale/otel'
+import { watchPostgres } from 'unstale/postgres'
+import { redisStore } from 'unstale/redis'
+import { defineCounter, postgresCounter } from 'unstale/write-behind'
+import { connect } from './database.ts'
+import { routes } from './routes.ts'
+import { openShop } from './shop.ts'
+
+const { DATABASE_URL, REDIS_URL, PORT = '3000' } = process.env
+if (!DATABASE_URL || !REDIS_URL) throw new Error('Set DATABASE_URL and REDIS_URL, or use "npm run shop".')
+
+const { pool, db } = connect(DATABASE_URL)
+const redis = new Redis(REDIS_URL).on('error', (error) => console.error(`Redis: ${error.message}`))
+const cache = createCache({ store: redisStore(redis), prefix: 'shop' })
+const shop = openShop(cache, db)
+const views = defineCounter(cache, 'views', postgresCounter(pool, 'views'))
+
+// After the collections, whose dependsOn rules it follows. One instance reads the feed, and the others stand by.
+const feed = await watchPostgres(cache, { connection: DATABASE_URL })
+
+const metrics = new PrometheusExporter({ preventServerStart: true })
+instrument(cache, { meterProvider: new MeterProvider({ readers: [metrics] }) })
+
+const app = routes(shop, views)
+app.get('/metrics', (request, reply) => metrics.getMetricsRequestHandler(request.raw, reply.hijack().raw))
+
+const url = await app.listen({ host: '127.0.0.1', port: Number(PORT) })
+if (process.send) process.send(url)
+else console.log(`Listening on ${url}`)
+
+await new Promise((stop) => process.on('SIGINT', stop).on('SIGTERM', stop).on('disconnect', stop))
+await app.close()
+await feed.close()
+await cache.close()
+await pool.end()
+redis.disconnect()
+if (process.connected) process.disconnect()
