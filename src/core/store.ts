@@ -267,7 +267,7 @@ export interface JournalPage {
   readonly hasMore: boolean
 }
 
-/** One writer has one addition under way per shard. One whose serial is not above its last has been made already. */
+/** One writer has one addition under way per shard. One that is not above its last changes nothing, and a repeat gets the same answer. */
 export interface Addition {
   readonly writer: string
   readonly serial: number

@@ -3,6 +3,7 @@ import type { Store } from '../core/store.ts'
 import { BOARD_CASES } from './board-cases.ts'
 import { ENTRY_CASES } from './entry-cases.ts'
 import { Fixture } from './fixture.ts'
+import { PATTERN_CASES } from './pattern-cases.ts'
 
 export type * from '../core/store.ts'
 
@@ -18,7 +19,7 @@ export interface ContractCase {
  *     for (const { name, run } of storeContract(() => myStore)) test(name, run)
  */
 export function storeContract(getStore: () => Store | Promise<Store>): ContractCase[] {
-  return Object.entries({ ...ENTRY_CASES, ...BOARD_CASES }).map(([name, check]) => ({
+  return Object.entries({ ...ENTRY_CASES, ...BOARD_CASES, ...PATTERN_CASES }).map(([name, check]) => ({
     name,
     async run() {
       const fixture = new Fixture(await getStore(), `contract-${randomUUID()}`)

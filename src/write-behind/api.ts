@@ -3,7 +3,7 @@ import type { Duration } from '../core/duration.ts'
 export type CounterId = string | number | bigint
 
 export interface CounterBatch {
-  /** A batch may arrive again, with the same id and content, even after later ones. Apply each id once. */
+  /** A batch may arrive again, under the same id, even after later ones. Apply each id once. */
   readonly id: string
   /** Each id once per scope, in an order that all batches share. */
   readonly increments: readonly { readonly id: string; readonly scope: string | undefined; readonly by: number }[]
@@ -25,7 +25,7 @@ export interface CounterOptions extends CounterTable {
   readonly flushEvery?: Duration | false | undefined
   /** Deadline of one call of `flush` or `load`. Default: `'30s'`. */
   readonly timeout?: Duration | undefined
-  /** Of ids that wait for a flush; past it, increments of other ids are refused. Default: 100,000. */
+  /** Of ids that wait for a flush; past it, increments are refused. Default: 100,000. */
   readonly maxPending?: number | undefined
   /** `false` shares the counter between all scopes. */
   readonly scope?: boolean | undefined

@@ -1,6 +1,7 @@
 import { reportedByLink } from '../core/board.ts'
 import { UnstaleError } from '../core/errors.ts'
 import type { Parts } from '../core/parts.ts'
+import { Slots } from '../core/slots.ts'
 import type { TakenBatch } from '../core/store.ts'
 import { sleep, within } from '../core/waits.ts'
 import type { CounterBatch } from './api.ts'
@@ -54,7 +55,7 @@ export class Flusher {
     amounts: NonNullable<TakenBatch['amounts']>,
     take: (leaseMs: number) => Promise<unknown>,
   ): Promise<void> {
-    const { link, runtime } = this.#parts
+    const { link, runtime, loading } = this.#parts
     const renew = (): void => {
       renewal = runtime.timer(RENEW_EVERY_MS, renew)
       take(LEASE_MS).catch(reportedByLink)
@@ -67,12 +68,11 @@ export class Flusher {
         const [id, scope] = JSON.parse(field)
         return { id, scope, by }
       })
+    // Like a loader, it belongs to no caller, and may still use a cache that is closing.
+    const apply = (): Promise<unknown> =>
+      loading.run({ slot: new Slots(1), scope: undefined }, () => this.#apply({ id, increments }))
     try {
-      await within(
-        runtime,
-        this.#timeoutMs,
-        runtime.detached(async () => this.#apply({ id, increments })),
-      )
+      await within(runtime, this.#timeoutMs, runtime.detached(apply))
     } catch (cause) {
       await take(0).catch(reportedByLink)
       throw this.#failed(cause)

@@ -17,12 +17,15 @@ export { postgresCounter } from './postgres.ts'
 
 /** Part of the stored format. */
 const SHARDS = 4
+/** With a name, these still fit in one row of a PostgreSQL index. */
 const MAX_ID_LENGTH = 500
+const MAX_SCOPE_LENGTH = 128
 
 /** A counter whose increments go to the store at once, and to the database in batches. */
 export function defineCounter(cache: Cache, name: string, options: CounterOptions): Counter {
   const { parts, scopes, checkOpen, beforeClose } = internalsOf(cache)
   const { link, runtime } = parts
+  checkOpen()
   const owner = `counter ${JSON.stringify(checkName(name, 'The name of a counter'))}`
   checkNames(options, ['load', 'flush', 'flushEvery', 'timeout', 'maxPending', 'scope'], owner)
   const load = requiredFunction(options.load, `load of ${owner}`)
@@ -38,7 +41,7 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
   function locate(given: CounterId): { id: string; scope: string | undefined; field: string; shard: Shard } {
     checkOpen()
     const id = checkId(given)
-    const scope = isScoped ? scopes?.current() : undefined
+    const scope = isScoped && scopes ? checkScope(scopes.current()) : undefined
     const field = fieldOf(id, scope)
     return { id, scope, field, shard: shards[(hashText(field) >>> 8) % SHARDS] }
   }
@@ -87,7 +90,7 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
         load(id, { scope, batches: pending.map((batch) => batch.id) }),
         late,
       )
-      if (typeof loaded?.total !== 'number' || !Array.isArray(loaded.applied)) {
+      if (!Number.isFinite(loaded?.total) || !Array.isArray(loaded.applied)) {
         const remedy = 'Return { total, applied }: a number, and the ids of the given batches that it includes.'
         throw new UnstaleError('BAD_LOADER_RESULT', `load of ${owner} returned something else.`, remedy)
       }
@@ -110,10 +113,19 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
   }
 }
 
-/** An id that a database refuses would hold up its whole shard, so it is refused here. */
+/** Text that a database refuses would hold up its whole shard, so it is refused here. */
+const isStorable = (text: string, maxLength: number): boolean =>
+  text.length <= maxLength && text.isWellFormed() && !text.includes('\0')
+
 function checkId(id: CounterId): string {
   if (typeof id === 'number' || typeof id === 'bigint') return idText(id)
-  if (typeof id === 'string' && id.length <= MAX_ID_LENGTH && id.isWellFormed() && !id.includes('\0')) return id
+  if (typeof id === 'string' && isStorable(id, MAX_ID_LENGTH)) return id
   const remedy = `Use a number, a bigint, or well-formed text of up to ${MAX_ID_LENGTH} characters without NUL.`
   throw new UnstaleError('BAD_ID', `The id of a counter is ${kindOf(id)} that cannot be stored.`, remedy)
+}
+
+function checkScope(scope: string): string {
+  if (isStorable(scope, MAX_SCOPE_LENGTH)) return scope
+  const remedy = `Use well-formed text of up to ${MAX_SCOPE_LENGTH} characters without NUL.`
+  throw new UnstaleError('BAD_SCOPE', 'The scope of a counter cannot be stored.', remedy)
 }

@@ -10,17 +10,24 @@ interface Batch {
 /** One shard of write-behind counters. */
 export class MemoryCounts {
   #batches: Batch[] = []
-  readonly #writers = new Map<string, { readonly serial: number; readonly at: number }>()
+  readonly #writers = new Map<string, { readonly serial: number; readonly at: number; readonly isAdded: boolean }>()
 
-  add({ writer, serial, amounts, limit }: Addition, now: number): boolean {
-    if (serial <= (this.#writers.get(writer)?.serial ?? 0)) return true
+  add(addition: Addition, now: number): boolean {
+    const { writer, serial } = addition
+    const known = this.#writers.get(writer)
+    if (known && serial <= known.serial) return serial < known.serial || known.isAdded
+    const isAdded = this.#addNew(addition, now)
+    this.#writers.set(writer, { serial, at: now, isAdded })
+    return isAdded
+  }
+
+  #addNew({ writer, serial, amounts, limit }: Addition, now: number): boolean {
     const last = this.#batches.at(-1)
     const batch = last && !last.lease ? last : { id: `${writer}.${serial}`, openedAt: now, amounts: new Map() }
     const added = amounts.filter(([field]) => !batch.amounts.has(field)).length
     if (this.#batches.reduce((size, { amounts }) => size + amounts.size, added) > limit && added > 0) return false
     if (batch !== last) this.#batches.push(batch)
     for (const [field, by] of amounts) batch.amounts.set(field, (batch.amounts.get(field) ?? 0) + by)
-    this.#writers.set(writer, { serial, at: now })
     return true
   }
 

@@ -7,7 +7,7 @@ import { growingScript, vitalScript } from './script.ts'
  *
  *     state            JSON: format (1), batches (oldest first: id, stamp, openedAt, size, flusher, leaseUntil)
  *     <batch>|<field>  an amount
- *     @<writer>        its last serial and the time of it
+ *     @<writer>        its last serial, the time of it, and `refused`, `opened` or the stamp of the batch that it joined
  */
 const SHARD = `
 local key = KEYS[1]
@@ -20,22 +20,35 @@ local function saveState() redis.call('HSET', key, 'state', cjson.encode(state))
 /** ARGV: stamp, writer, serial, limit, then field and amount by turns. */
 export const ADD_COUNTS = growingScript(`${SHARD}
 local writer = '@' .. ARGV[2]
-if tonumber(ARGV[3]) <= tonumber((redis.call('HGET', key, writer) or '0'):match('%d+')) then return 1 end
+local serial, outcome = (redis.call('HGET', key, writer) or '0 0 opened'):match('(%d+) %d+ (.*)')
+if tonumber(ARGV[3]) < tonumber(serial) then return 1 end
+if ARGV[3] == serial then
+  if outcome == 'refused' then return 0 end
+  if outcome == 'opened' or outcome == stamp then return 1 end
+  -- The sender learns of a rollback only from the reply, so its first try may have joined a batch that was applied.
+  return redis.error_reply('ERR The primary changed during an increment, which counts once or not at all')
+end
+local function note(outcome) return ARGV[3] .. string.format(' %d ', now) .. outcome end
+
 local batch = batches[#batches]
+outcome = stamp
 -- After a rollback, a batch that looks open may have been applied already.
 if not batch or batch.flusher or batch.stamp ~= stamp then
   batch = { id = ARGV[2] .. string.format('%014x', micros), stamp = stamp, openedAt = math.floor(now), size = 0 }
-  batches[#batches + 1] = batch
+  batches[#batches + 1], outcome = batch, 'opened'
 end
 local fields, size, added = {}, 0, 0
 for i = 5, #ARGV, 2 do fields[#fields + 1] = batch.id .. '|' .. ARGV[i] end
 local amounts = redis.call('HMGET', key, unpack(fields))
 for i = 1, #fields do if not amounts[i] then added = added + 1 end end
 for _, each in ipairs(batches) do size = size + each.size end
-if added > 0 and (full or size + added > tonumber(ARGV[4])) then return 0 end
+if added > 0 and (full or size + added > tonumber(ARGV[4])) then
+  redis.call('HSET', key, writer, note('refused'))
+  return 0
+end
 
 batch.size = batch.size + added
-local update = { 'state', cjson.encode(state), writer, ARGV[3] .. string.format(' %d', now) }
+local update = { 'state', cjson.encode(state), writer, note(outcome) }
 for i, field in ipairs(fields) do
   update[2 * i + 3], update[2 * i + 4] = field, string.format('%d', (amounts[i] or 0) + ARGV[2 * i + 4])
 end
