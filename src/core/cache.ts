@@ -160,6 +160,7 @@ export function buildCache(options: CacheOptions, runtime: Runtime, features: Fe
       } finally {
         await near.close()
         link.session.close()
+        scopes?.close()
       }
     },
   }

@@ -3,11 +3,18 @@ import { idText } from './ids.ts'
 import type { Parts } from './parts.ts'
 import type { AsyncContext } from './runtime.ts'
 
+interface Named {
+  readonly scope: string
+  /** What the user's function gave where the scope was named. */
+  readonly outer: string | undefined
+}
+
 /** Finds the scope, such as the tenant, that a call is made in. */
 export class Scopes {
   readonly #parts: Parts
   readonly #ofCaller: () => unknown
-  readonly #named: AsyncContext<string>
+  readonly #named: AsyncContext<Named | undefined>
+  #letGo: (() => void) | undefined
 
   constructor(parts: Parts, ofCaller: () => unknown) {
     this.#parts = parts
@@ -17,32 +24,47 @@ export class Scopes {
 
   current(): string {
     const named = this.#named.current()
-    if (named !== undefined) return named
-    const ofLoader = this.#parts.loading.current()?.scope
-    if (ofLoader === undefined) return checkScope(this.#ofCaller())
-    const switched = this.#insideLoader()
-    if (switched === undefined || switched === ofLoader) return ofLoader
-    const problem = 'A loader read the cache while scope() named another scope than the one it was loading for.'
+    const scope = named?.scope ?? this.#parts.loading.current()?.scope
+    if (scope === undefined) return checkScope(this.#ofCaller())
+    const switched = this.#ofCallerIfAny()
+    if (switched === undefined || switched === scope || switched === named?.outer) return scope
+    const problem = `Inside ${named ? 'withScope' : 'a loader'}, scope() has switched to another scope.`
     throw new UnstaleError('BAD_SCOPE', problem, 'Name the scope with cache.withScope(scope, callback).')
   }
 
   within<R>(scope: unknown, task: () => R): Promise<Awaited<R>> {
-    return this.#named.run(checkScope(scope), task)
+    // A context lasts only while some task is running. Work that outlives its task would fall back to the outer scope.
+    if (!this.#letGo) {
+      const closed = new Promise<void>((resolve) => {
+        this.#letGo = resolve
+      })
+      void this.#named.run(undefined, () => closed)
+    }
+    return this.#named.run({ scope: checkScope(scope), outer: this.#ofCallerIfAny() }, task)
   }
 
-  /** A loader runs outside every request, where the user's function usually finds nothing, or throws. */
-  #insideLoader(): string | undefined {
+  close(): void {
+    this.#letGo?.()
+  }
+
+  /** Loaders and workers run outside every request, where the user's function usually finds nothing, or throws. */
+  #ofCallerIfAny(): string | undefined {
     try {
-      return checkScope(this.#ofCaller())
+      return scopeText(this.#ofCaller())
     } catch {
       return undefined
     }
   }
 }
 
+function scopeText(scope: unknown): string | undefined {
+  if (typeof scope === 'string') return scope || undefined
+  return typeof scope === 'bigint' || Number.isSafeInteger(scope) ? String(scope) : undefined
+}
+
 export function checkScope(scope: unknown): string {
-  if (typeof scope === 'string' && scope !== '') return scope
-  if (typeof scope === 'bigint' || Number.isSafeInteger(scope)) return String(scope)
+  const text = scopeText(scope)
+  if (text !== undefined) return text
   const remedy = 'Call the cache where scope() finds one, or inside cache.withScope(scope, callback).'
   throw new UnstaleError('BAD_SCOPE', `The scope is ${kindOf(scope)}.`, remedy)
 }
