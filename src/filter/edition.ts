@@ -10,6 +10,14 @@ export interface Edition {
   readonly basis: BoardVersion
 }
 
+/**
+ * The scan adds one of these for each kind of id that it gives, and only such kinds are ruled out. So a scan that gave
+ * rows for ids, or that row-level security left empty, does not hide the whole table. No id's text starts with NUL.
+ */
+export function kindMarker(id: unknown): string {
+  return typeof id !== 'object' ? '\0plain' : Array.isArray(id) ? '\0array' : '\0object'
+}
+
 /** Stored as format, epoch, counter, journal and position (f64 each), then the bits. */
 const FORMAT = 1
 const HEADER_BYTES = 40

@@ -7,8 +7,8 @@ import type { Request } from '../core/request.ts'
 import { Space } from '../core/space.ts'
 import type { EntryRef, Lease } from '../core/store.ts'
 import { entryBuckets, NO_BUCKETS } from '../core/tags.ts'
-import { buildEdition } from './build.ts'
-import { decodeEdition, type Edition, encodeEdition } from './edition.ts'
+import { buildEdition, SETTLING_MS } from './build.ts'
+import { decodeEdition, type Edition, encodeEdition, kindMarker } from './edition.ts'
 import { Journal } from './journal.ts'
 
 /** However often a filter is voided or its scan fails, the fleet scans no more often than this. */
@@ -31,6 +31,7 @@ export class IdFilter implements Filter {
   #edition: Edition | undefined
   #stored: { readonly token: string; readonly builtAt: number } | undefined
   #nextLookAt = Number.NEGATIVE_INFINITY
+  #hasReportedKind = false
 
   constructor(internals: Internals, space: Space, policy: Policy) {
     this.#internals = internals
@@ -38,7 +39,7 @@ export class IdFilter implements Filter {
     this.#policy = policy
     this.#settings = policy.filter as FilterPolicy
     this.#entry = { key: new Space(internals.parts, '(filters)', undefined).keyPrefix + space.name, shape: space.shape }
-    this.#lifeMs = 2 * this.#settings.rebuildEveryMs
+    this.#lifeMs = 2 * this.#settings.rebuildEveryMs + SETTLING_MS
     this.#journal = new Journal(internals.parts.link, space, 2 * this.#lifeMs)
   }
 
@@ -71,6 +72,11 @@ export class IdFilter implements Filter {
 
   #rulesOut({ bloom, basis }: Edition, request: Request): boolean {
     if (request.purpose !== 'read' || bloom.mayHave(this.#journal.unscoped(request.idText))) return false
+    if (!bloom.mayHave(kindMarker(request.id))) {
+      if (!this.#hasReportedKind) this.#failed('is not in use: its scan gave no ids of the kind that is being read')
+      this.#hasReportedKind = true
+      return false
+    }
     try {
       const buckets = entryBuckets(request, this.#settings.notFound)
       return this.#internals.parts.board.holds({ ...basis, buckets }, this.#space.mark)
@@ -125,9 +131,13 @@ export class IdFilter implements Filter {
   /** Returns whether the fault was the scan's own. */
   #report(cause: unknown): boolean {
     if (cause instanceof UnstaleError && (cause.code === 'CLOSED' || cause.code === 'STORE_UNAVAILABLE')) return false
-    const problem = `The filter of ${JSON.stringify(this.#space.name)} could not be built.`
+    this.#failed('could not be built', cause)
+    return true
+  }
+
+  #failed(fault: string, cause?: unknown): void {
+    const problem = `The filter of ${JSON.stringify(this.#space.name)} ${fault}.`
     const remedy = 'Meanwhile absent ids go to the loader. Check its ids function.'
     this.#internals.parts.link.report(new UnstaleError('FILTER_FAILED', problem, remedy, cause))
-    return true
   }
 }
