@@ -22,7 +22,7 @@ import { Recorder } from './recorder.ts'
 import { textbookCache } from './textbook.ts'
 
 const READERS = 8
-const WRITERS = 4
+const WRITERS = 6
 const BURST = 100
 const REPORT_EVERY_MS = 250
 
@@ -116,7 +116,7 @@ const WAYS = {
 function chooseWay({ ways }) {
   if (subject === 'textbook') return random.pick(ways.filter((way) => way === 'invalidate' || way === 'tag'))
   if (ways.length > 1 && random.chance(0.005)) return 'clear'
-  return random.pick(ways.filter((way) => way !== 'writeThrough' || collections[0].writeThrough))
+  return random.pick(ways)
 }
 
 function writeOne() {
@@ -130,12 +130,14 @@ function writeOne() {
   }
   async function commit(write) {
     const beganAt = now()
+    // Only a read on each side of the commit can show that a guard failed, so some writes leave time for both.
+    const pause = diesAfterCommit || random.chance(0.2) ? () => sleep(random.between(50, 250)) : dawdle
     try {
-      await dawdle()
+      await pause()
       const { rows } = await pool.query(update, [id]).catch(fromDatabase)
       Object.assign(write, { version: rows[0].version, committedAt: now() })
       if (diesAfterCommit && GUARDED_WAYS.includes(way)) await report().then(() => process.kill(process.pid, 'SIGKILL'))
-      await dawdle()
+      await pause()
       return rowValue(name, id, write.version, beganAt)
     } finally {
       write.ownMs = now() - beganAt

@@ -51,8 +51,11 @@ export async function runFaults(options) {
     judge.judgeUntil(now())
     const faults = incidents.reduce((counts, { name }) => (name ? addCounts(counts, { [name]: 1 }) : counts), {})
     const heap = Object.fromEntries(apps.survivors.map((app) => [app.lane, app.heap]))
+    const statsByLane = Object.fromEntries(
+      apps.survivors.map((app) => [app.lane, Object.values(app.stats).reduce(addCounts, {})]),
+    )
     const breakdowns = [...apps.crashes, ...mishaps.filter(Boolean)]
-    return { settings, judge, faults, stats: apps.stats(), heap, ...memory, breakdowns }
+    return { settings, judge, faults, stats: apps.stats(), statsByLane, heap, ...memory, breakdowns }
   } finally {
     clearInterval(judging)
     clearInterval(progress)

@@ -3,8 +3,8 @@ import { COLLECTIONS, collectionsOf, TTL_MS } from './plan.ts'
 
 /** Below this, a run says little about the cache: reads that go to the database are always fresh. */
 const MIN_HIT_SHARE = 0.25
-/** Until entries have begun to expire and the code is compiled, memory grows by design. */
-const MIN_SECONDS_FOR_MEMORY = (4 * TTL_MS) / 1_000
+/** In a shorter run memory is still warming up, and one fault can keep a process from the cache for most of the time. */
+const LONG_RUN_SECONDS = (4 * TTL_MS) / 1_000
 /** The board and its head. */
 const MAX_LASTING_KEYS = 2
 const MIB = 2 ** 20
@@ -52,7 +52,11 @@ export function objections(result) {
   if (judge.operations.writes === 0) found.push('Nothing was written.')
   for (const name of Object.keys(judge.errors)) if (name.includes('unexpectedly')) found.push(`A call was ${name}.`)
   if (lastingKeys > MAX_LASTING_KEYS) found.push(`Redis held ${lastingKeys} keys without an expiry.`)
-  if (settings.seconds < MIN_SECONDS_FOR_MEMORY) return found
+  if (settings.seconds < LONG_RUN_SECONDS) return found
+  // A client that never recovered from some fault would hide behind the others.
+  for (const [lane, own] of Object.entries(result.statsByLane)) {
+    if (share(own.hits, own) < MIN_HIT_SHARE) found.push(`${lane} hardly hit the cache.`)
+  }
   for (const [what, { isFlat }] of memoryOf(result)) if (!isFlat) found.push(`The ${what} grew.`)
   return found
 }
@@ -76,14 +80,20 @@ export function describe(result) {
     ['Checked', `${count(reads)} reads and ${count(writes)} writes: ${listed(outcomes)}`],
     ['Writes', listed(judge.writesByWay)],
     ['Hits', hits.join(', ')],
+    [
+      '',
+      Object.entries(result.statsByLane)
+        .map(([lane, own]) => `${lane} ${percent(share(own.hits, own))}`)
+        .join(', '),
+    ],
     ['Standby', listed(stats.standby ?? {})],
     ['Faults', `${sum(Object.values(faults))}: ${listed(faults)}`],
     ['Errors', listed(judge.errors)],
     ['Slowest', `read ${count(judge.slowestMs.read)} ms, write ${count(judge.slowestMs.write)} ms`],
     ['Excused', `${count(judge.excusedReads)} old reads, through writes that: ${listed(judge.excusedWrites)}`],
     ['Violations', listed(judge.violations)],
-    ...(settings.seconds < MIN_SECONDS_FOR_MEMORY
-      ? [['Memory', `not judged in under ${MIN_SECONDS_FOR_MEMORY} s`]]
+    ...(settings.seconds < LONG_RUN_SECONDS
+      ? [['Memory', `not judged in under ${LONG_RUN_SECONDS} s`]]
       : [['Memory', 'in each fifth of the run'], ...memory]),
   ]
   const title = `${settings.subject} on ${settings.topology}, seed ${settings.seed}, ${settings.seconds} s`

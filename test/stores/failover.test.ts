@@ -215,6 +215,23 @@ describe('old data never returns', { concurrency: 3 }, () => {
     await Promise.all(readers.map((reader) => reader.cached(1, 'new')))
   })
 
+  test('through a tag whose guard stands while the board migrates', {
+    todo: 'a new board drops its guards',
+  }, async (t) => {
+    const cluster = await started(t, startCluster())
+    const db = table({ 1: 'old' })
+    const [writer, ...readers] = await everyClient(t, cluster.address, db)
+    await writer.cache.write(async (write) => {
+      await write.guardTags(['row:1'])
+      await cluster.moveSlot(slotOf('unstale:#board'))
+      await sleep(50)
+      for (const { rows } of [...readers, ...readers]) assert.equal(await rows.get(1), 'old')
+      db.set(1, 'new')
+      for (const { rows } of readers) assert.equal(await rows.get(1), 'new')
+    })
+    assert.deepEqual(writer.errors, [])
+  })
+
   test('while slots of entries and of the board migrate', async (t) => {
     const cluster = await started(t, startCluster())
     const db = table({ 1: 'first' })
