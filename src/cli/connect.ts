@@ -16,10 +16,12 @@ export interface RedisConnection {
   store(): Store
   /** Goes to the server that the URL names. */
   send(command: string, ...args: string[]): Promise<unknown>
+  /** From `connectRedis`, goes to the server that has the key. */
+  sendForKey(command: string, key: string, ...args: string[]): Promise<unknown>
   close(): void
 }
 
-interface Unopened extends Pick<RedisConnection, 'store' | 'close'> {
+interface Unopened extends Pick<RedisConnection, 'store' | 'sendForKey' | 'close'> {
   open(): Promise<unknown>
 }
 
@@ -55,6 +57,7 @@ async function ioredisLike(name: string): Promise<Driver> {
     return {
       open: () => Promise.race([failure, client.connect()]),
       store: () => redisStore(client),
+      sendForKey: (command, ...args) => client.call(command, args),
       close: () => client.disconnect(),
     }
   }
@@ -83,11 +86,15 @@ async function ioredisLike(name: string): Promise<Driver> {
 
 async function nodeRedis(): Promise<Driver> {
   const { createClient, createCluster } = await import('redis')
-  function unopened(client: RedisClient & Pick<NodeRedis, 'on' | 'connect' | 'isOpen' | 'destroy'>): Unopened {
+  function unopened(
+    client: RedisClient & Pick<NodeRedis, 'on' | 'connect' | 'isOpen' | 'destroy'>,
+    sendForKey: Unopened['sendForKey'],
+  ): Unopened {
     client.on('error', () => {}) // Commands reject too.
     return {
       open: () => client.connect(),
       store: () => redisStore(client),
+      sendForKey,
       close() {
         if (client.isOpen) client.destroy()
       },
@@ -96,11 +103,13 @@ async function nodeRedis(): Promise<Driver> {
   return {
     node(url) {
       const client = createClient({ url: url.href, socket: { reconnectStrategy: false } })
-      return { ...unopened(client), send: (...command) => client.sendCommand(command) }
+      const send = (...command: string[]): Promise<unknown> => client.sendCommand(command)
+      return { ...unopened(client, send), send }
     },
     cluster(seed) {
       const socket = { reconnectStrategy: false as const, ...(seed.protocol === 'rediss:' && { tls: true as const }) }
-      return unopened(createCluster({ rootNodes: [{ url: seed.href }], defaults: { ...loginOf(seed), socket } }))
+      const client = createCluster({ rootNodes: [{ url: seed.href }], defaults: { ...loginOf(seed), socket } })
+      return unopened(client, (...command) => client.sendCommand(command[1], false, command))
     },
   }
 }
@@ -161,7 +170,7 @@ export async function connectRedis(url: URL): Promise<RedisConnection> {
       cluster.close()
       node.close()
     }
-    return { ...node, store: cluster.store, close }
+    return { ...node, store: cluster.store, sendForKey: cluster.sendForKey, close }
   } catch (error) {
     node.close()
     throw error

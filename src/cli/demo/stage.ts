@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { memoryStore, type Store } from '../../index.ts'
 import { connectPostgres, connectRedis, type RedisConnection } from '../connect.ts'
 import { PATIENCE_MS, within } from '../deadline.ts'
+import { scanKeys } from '../scan.ts'
 import { describeError } from '../terminal.ts'
 import { addressOf } from '../urls.ts'
 import { type Database, postgresDatabase, simulatedDatabase } from './database.ts'
@@ -23,9 +24,9 @@ export interface StagedDatabase {
 
 function redisStrings(redis: RedisConnection): Strings {
   return {
-    get: (key) => redis.send('GET', key) as Promise<string | null>,
-    set: (key, text, seconds) => redis.send('SET', key, text, 'EX', `${seconds}`),
-    delete: (key) => redis.send('DEL', key),
+    get: (key) => redis.sendForKey('GET', key) as Promise<string | null>,
+    set: (key, text, seconds) => redis.sendForKey('SET', key, text, 'EX', `${seconds}`),
+    delete: (key) => redis.sendForKey('DEL', key),
   }
 }
 
@@ -33,13 +34,9 @@ async function removeKeys(url: URL, prefix: string): Promise<void> {
   // A new connection, since a broken one may be why the demo is ending.
   const redis = await connectRedis(url)
   try {
-    let cursor = '0'
-    do {
-      const page = await within(PATIENCE_MS, redis.send('SCAN', cursor, 'MATCH', `*${prefix}*`, 'COUNT', '1000'))
-      const [next, keys] = page as [string, string[]]
-      if (keys.length > 0) await within(PATIENCE_MS, redis.send('UNLINK', ...keys))
-      cursor = next
-    } while (cursor !== '0')
+    for await (const keys of scanKeys(redis, url, `*${prefix}*`)) {
+      await within(PATIENCE_MS, Promise.all(keys.map((key) => redis.sendForKey('UNLINK', key))))
+    }
   } finally {
     redis.close()
   }
