@@ -3,7 +3,9 @@ import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import { addDemoCommand } from './demo/command.ts'
 import { addDoctorCommand } from './doctor/command.ts'
+import { addEntryCommands } from './entries/commands.ts'
 import { describeError, printProblem } from './terminal.ts'
+import { addTopCommand } from './top/command.ts'
 import { addWatchCommand } from './watch.ts'
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
@@ -15,6 +17,8 @@ const program = new Command('unstale')
 
 addDemoCommand(program)
 addDoctorCommand(program)
+addTopCommand(program)
+addEntryCommands(program)
 addWatchCommand(program)
 
 // A reader that has gone, as with `| head`, must not stop a command before it has cleaned up.

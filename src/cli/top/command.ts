@@ -1,0 +1,70 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Command } from 'commander'
+import { ANSWER_MS, ASK_FOR_STATS } from '../../observe/fleet.ts'
+import { printable } from '../doctor/findings.ts'
+import { printJson } from '../json.ts'
+import { addTargetOptions, type Target, type TargetFlags, withTarget } from '../target.ts'
+import { formatFrame } from './frame.ts'
+import { type FleetView, Rates } from './rates.ts'
+import { liveScreen, plainScreen } from './screen.ts'
+
+const MIN_SECONDS = 0.5
+const MAX_SECONDS = 3600
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
+
+interface Flags extends TargetFlags {
+  interval: string
+  once?: boolean
+}
+
+/** Yields from the second round on, since a rate takes two reports. */
+async function* views({ reports }: Target, intervalMs: number, signal: AbortSignal): AsyncGenerator<FleetView> {
+  const rates = new Rates()
+  const answerMs = Math.min(intervalMs, ANSWER_MS)
+  for (let round = 0; ; round++) {
+    await reports.ask(ASK_FOR_STATS)
+    await sleep(answerMs, undefined, { signal })
+    const view = rates.update(await reports.collect())
+    if (round === 0) continue
+    yield view
+    await sleep(intervalMs - answerMs, undefined, { signal })
+  }
+}
+
+async function top(flags: Flags): Promise<void> {
+  const seconds = Number(flags.interval.replace(/s$/, ''))
+  if (!(seconds >= MIN_SECONDS && seconds <= MAX_SECONDS)) {
+    throw new Error(`--interval needs a number of seconds from ${MIN_SECONDS} to ${MAX_SECONDS}.`)
+  }
+  await withTarget(flags, async (target) => {
+    const stop = new AbortController()
+    const quit = (): void => stop.abort()
+    for (const name of STOP_SIGNALS) process.on(name, quit)
+    // The reader has gone, as with `| head`.
+    process.stdout.on('error', quit)
+
+    const isLive = process.stdout.isTTY && process.env.TERM !== 'dumb' && !flags.once && !flags.json
+    const title = `${target.address}, prefix ${printable(flags.prefix)}${isLive ? ' (q quits)' : ''}`
+    const screen = isLive ? liveScreen(() => [`Asking the processes on ${title}`], quit) : plainScreen()
+    try {
+      for await (const view of views(target, seconds * 1_000, stop.signal)) {
+        if (flags.json) printJson(view)
+        else screen.show((size) => formatFrame(title, view, size))
+        if (flags.once) break
+      }
+    } catch (error) {
+      if (!stop.signal.aborted) throw error
+    } finally {
+      screen.close()
+    }
+  })
+}
+
+export function addTopCommand(program: Command): void {
+  addTargetOptions(program.command('top'))
+    .description('show the hit ratio, loads, stale rate, hot ids and feed lag of the running processes')
+    .option('--interval <seconds>', 'the time between frames', '1')
+    .option('--once', 'print one frame and exit')
+    .option('--json', 'print each frame as a line of JSON')
+    .action(top)
+}
