@@ -1,0 +1,135 @@
+import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { test } from 'node:test'
+import { context, SpanStatusCode, trace } from '@opentelemetry/api'
+import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks'
+import { PrometheusExporter } from '@opentelemetry/exporter-prometheus'
+import { MeterProvider } from '@opentelemetry/sdk-metrics'
+import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-base'
+import { internalsOf, moment, vouch } from '../../src/core/internals.ts'
+import { instrument } from '../../src/observe/otel.ts'
+import { freePort, HOST } from '../support/ports.ts'
+import { gate, table, world } from '../support/world.ts'
+
+context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable())
+
+async function stage(t, options = {}, cacheOptions = {}) {
+  const port = await freePort()
+  const prometheus = new PrometheusExporter({ host: HOST, port, preventServerStart: true, withoutScopeInfo: true })
+  await prometheus.startServer()
+  const meterProvider = new MeterProvider({ readers: [prometheus] })
+  t.after(() => meterProvider.shutdown())
+  const spans = new InMemorySpanExporter()
+  const tracerProvider = new BasicTracerProvider({ spanProcessors: [new SimpleSpanProcessor(spans)] })
+  const providers = { meterProvider, tracerProvider }
+  const w = world()
+  const db = table({ 'secret-id': 'old' })
+  const [a] = w.fleet(1, db, options, cacheOptions)
+  const stop = instrument(a.cache, providers)
+  const scrape = async () => {
+    const text = await (await fetch(`http://${HOST}:${port}/metrics`, { headers: { connection: 'close' } })).text()
+    const value = (name, labels = 'prefix="unstale",collection="rows"') =>
+      Number(text.split(`\nunstale_${name}{${labels}} `)[1]?.split('\n')[0])
+    return { text, value }
+  }
+  const loadSpans = () => spans.getFinishedSpans().filter(({ name }) => name.startsWith('unstale load'))
+  return { w, db, a, stop, providers, scrape, spans, loadSpans, tracer: tracerProvider.getTracer('app') }
+}
+
+test('Prometheus gets the counters, health and load times, and no id or scope', async (t) => {
+  const { w, db, a, scrape } = await stage(t, { sample: 1 }, { scope: () => 'secret-tenant' })
+  await w.finish(a.rows.get('secret-id'))
+  db.set('secret-id', 'new')
+  await w.finish(a.rows.getMany(['secret-id', 'secret-id']))
+  await w.advance(3_000)
+  await w.finish(a.rows.write(1, w.flush))
+  a.cutOff()
+  await assert.rejects(w.finish(a.rows.invalidate(1)))
+  await a.rows.setMode('bypass')
+  const { text, value } = await scrape()
+  const ofRows = { hits: 2, near_hits: 0, misses: 1, loads: 2, sampled: 1, stale: 1, invalidations: 3 }
+  for (const [name, count] of Object.entries(ofRows)) assert.equal(value(`${name}_total`), count, name)
+  assert.deepEqual([value('load_duration_count'), value('mode_on')], [2, 0])
+  for (const name of ['breaker_open', 'pending_invalidations', 'lost_guards_total']) {
+    assert.equal(value(name, 'prefix="unstale"'), 1, name)
+  }
+  assert.doesNotMatch(text, /secret/)
+})
+
+test('every metric that the docs name is exported', async (t) => {
+  const { w, a, scrape } = await stage(t, { dependsOn: [{ table: 'rows' }] })
+  await w.finish(a.rows.get(1))
+  const { text } = await scrape()
+  const named = readFileSync(new URL('../../docs/operating.md', import.meta.url), 'utf8').match(/\bunstale_\w+/g)
+  assert.ok(named.length > 10)
+  for (const name of named) assert.ok(text.includes(`\n${name}{`), name)
+})
+
+test('feed lag is current in a process that reads nothing, and a scrape of a cache that is off calls nobody', async (t) => {
+  const { w, a, scrape } = await stage(t, { dependsOn: [{ table: 'rows' }] })
+  assert.equal((await scrape()).value('feed_lag'), 86_400)
+  const feed = internalsOf(w.fleet(1, table(), { dependsOn: [{ table: 'rows' }] })[0].cache)
+  await w.advance(60_000)
+  await vouch(feed, feed.spaces.get('rows').feedGate.watermarks, await moment(feed))
+  await w.advance(500)
+  assert.equal((await scrape()).value('feed_lag'), 0.5)
+  await a.rows.setMode('off')
+  a.calls.length = 0
+  await scrape()
+  assert.deepEqual(a.calls, [])
+})
+
+test('two caches share one provider', async (t) => {
+  const { w, db, a, providers, scrape } = await stage(t)
+  const [b] = w.fleet(1, db, {}, { prefix: 'other' })
+  instrument(b.cache, providers)
+  await w.finish(Promise.all([a.rows.get(1), b.rows.getMany([1, 2])]))
+  const { value } = await scrape()
+  assert.deepEqual([value('misses_total'), value('misses_total', 'prefix="other",collection="rows"')], [1, 2])
+})
+
+test("a load's span is linked to each request that shares it, and is the parent of the loader's spans", async (t) => {
+  const load = async (_id) => {
+    await undefined
+    tracer.startSpan('query').end()
+    return 'row'
+  }
+  const { w, a, spans, loadSpans, tracer } = await stage(t, { load })
+  const requests = [tracer.startSpan('request'), tracer.startSpan('request')]
+  const readIn = (span) => context.with(trace.setSpan(context.active(), span), () => a.rows.get('secret-id'))
+  await w.finish(Promise.all(requests.map(readIn)))
+  await w.finish(readIn(requests[0]))
+  const [span, ...others] = loadSpans()
+  assert.deepEqual([span.name, span.parentSpanContext, others], ['unstale load rows', undefined, []])
+  assert.deepEqual(span.attributes, { 'unstale.collection': 'rows', 'unstale.ids': 1 })
+  assert.deepEqual(
+    span.links.map((link) => link.context),
+    requests.map((request) => request.spanContext()),
+  )
+  const query = spans.getFinishedSpans().find(({ name }) => name === 'query')
+  assert.equal(query.parentSpanContext.spanId, span.spanContext().spanId)
+})
+
+test('a load that fails or hangs ends its span, without the message', async (t) => {
+  const load = (id) => (id === 1 ? Promise.reject(new TypeError('secret row')) : gate().promise)
+  const { w, a, loadSpans } = await stage(t, { load, loadTimeout: 100 })
+  await assert.rejects(w.finish(a.rows.get(1)), TypeError)
+  await assert.rejects(w.finish(a.rows.get(2)), { code: 'LOAD_TIMEOUT' })
+  assert.deepEqual(
+    loadSpans().map(({ status, attributes, events }) => [status, attributes['error.type'], events]),
+    ['TypeError', 'LOAD_TIMEOUT'].map((type) => [{ code: SpanStatusCode.ERROR }, type, []]),
+  )
+})
+
+test('stopping ends only its own reports', async (t) => {
+  const { w, a, stop, providers, loadSpans, scrape } = await stage(t)
+  const stopSecond = instrument(a.cache, providers)
+  stop()
+  await w.finish(a.rows.get(1))
+  assert.equal((await scrape()).value('misses_total'), 1)
+  stopSecond()
+  await w.finish(a.rows.get(2))
+  assert.equal(loadSpans().length, 1)
+  assert.notEqual((await scrape()).value('misses_total'), 2)
+  assert.throws(() => instrument(a.cache, { meter: {} }), { code: 'BAD_OPTION' })
+})
