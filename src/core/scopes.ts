@@ -28,6 +28,8 @@ export class Scopes {
     if (scope === undefined) return checkScope(this.#ofCaller())
     const switched = this.#ofCallerIfAny()
     if (switched === undefined || switched === scope || switched === named?.outer) return scope
+    // The user's function may have a fallback for when there is no request.
+    if (switched === this.#parts.runtime.detached(() => this.#ofCallerIfAny())) return scope
     const problem = `Inside ${named ? 'withScope' : 'a loader'}, scope() has switched to another scope.`
     throw new UnstaleError('BAD_SCOPE', problem, 'Name the scope with cache.withScope(scope, callback).')
   }
