@@ -9,8 +9,13 @@ const args = process.argv.slice(2)
 const flags = args.filter((arg) => arg.startsWith('--'))
 const filters = args.filter((arg) => !arg.startsWith('--'))
 
-const files = readdirSync('test', { recursive: true, encoding: 'utf8' })
-  .map((path) => join('test', path))
+function filesIn(dir: string): string[] {
+  return readdirSync(dir, { withFileTypes: true })
+    .filter(({ name }) => name !== 'node_modules')
+    .flatMap((entry) => (entry.isDirectory() ? filesIn(join(dir, entry.name)) : join(dir, entry.name)))
+}
+
+const files = filesIn('test')
   .filter((path) => path.endsWith('.test.ts'))
   .filter((path) => filters.length === 0 || filters.some((filter) => path.includes(join(filter))))
   .sort()

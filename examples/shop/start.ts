@@ -1,15 +1,15 @@
 // Runs two instances of the shop on a private PostgreSQL and Redis, which are removed at the end.
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
-import { startPostgres } from '../../test/support/postgres.ts'
 import { postgresProgram } from '../../test/support/programs.ts'
-import { startRedis } from '../../test/support/redis.ts'
 
-const [postgres, redis] = await Promise.all([startPostgres(), startRedis()])
-await postgres.query(readFileSync(new URL('schema.sql', import.meta.url), 'utf8'))
+// Detached, or Ctrl-C would stop the servers before the instances have flushed to them.
+const servers = fork(new URL('private-servers.ts', import.meta.url), { detached: true })
+const serversExit = once(servers, 'exit')
+const [urls] = await Promise.race([once(servers, 'message'), serversExit])
+if (!urls?.DATABASE_URL) process.exit(1)
 
-const env = { ...process.env, DATABASE_URL: postgres.url, REDIS_URL: redis.url, PORT: '0' }
+const env = { ...process.env, ...urls, PORT: '0' }
 const instances = [1, 2].map(() => fork(new URL('src/server.ts', import.meta.url), { env }))
 const exits = instances.map((instance) => once(instance, 'exit'))
 
@@ -23,7 +23,7 @@ void Promise.all(instances.map((instance) => once(instance, 'message'))).then(([
 
   A=${a}
   B=${b}
-  DATABASE_URL=${postgres.url}
+  DATABASE_URL=${urls.DATABASE_URL}
 
 Read a product, change it behind the application's back, and read it again:
 
@@ -36,4 +36,5 @@ Read a product, change it behind the application's back, and read it again:
 await Promise.race(exits)
 stop()
 if ((await Promise.all(exits)).some(([status]) => status !== 0)) process.exitCode = 1
-await Promise.all([postgres.stop(), redis.stop()])
+servers.send('stop')
+await serversExit
