@@ -6,20 +6,18 @@ import { createCache } from '../../dist/index.js'
 import { redisStore } from '../../dist/stores/redis/index.js'
 import { type PostgresServer, startPostgres } from '../../test/support/postgres.ts'
 import type { Case, Outcome, Settings } from '../harness/case.ts'
-import { median, range, timeMs } from '../harness/numbers.ts'
+import { median, nowMs, range, timeMs } from '../harness/numbers.ts'
 import { startProcess } from '../harness/process.ts'
-import { openIoredis, openNodeRedis } from '../libraries/clients.ts'
+import { CLIENTS } from '../libraries/clients.ts'
 import { openCache } from '../libraries/unstale.ts'
 
 const COMMITS_PER_ROUND = 2000
 const BULK_ROWS = 1_000_000
-const MAX_BULK_ROUNDS = 3
+const MAX_BULK_ROUNDS = 1
 const LAG_MS = 300
 const WRITTEN_IDS = 100
 const FOLLOWED = { ttl: '1h', maxLag: '10m', dependsOn: [{ table: 'items', id: 'id' }] }
 
-/** The same clock in every process. */
-const nowMs = (): number => Number(process.hrtime.bigint() / 1000n) / 1000
 const openPool = (url: string) => new pg.Pool({ connectionString: url, allowExitOnIdle: true }).on('error', () => {})
 const bump = async (pool: pg.Pool, id: number): Promise<number> =>
   (await pool.query('update items set version = version + 1 where id = $1 returning version', [id])).rows[0].version
@@ -33,7 +31,7 @@ interface Servers {
 /** A process that writes, or one that runs the feed and notes when Redis confirms each invalidation. */
 export async function serve({ redisUrl, postgresUrl, client }: Servers) {
   const pool = openPool(postgresUrl)
-  const store = redisStore(await (client === 'redis' ? openNodeRedis : openIoredis)({ url: redisUrl }))
+  const store = redisStore(await CLIENTS[client]({ url: redisUrl }))
   let landed: [key: string, at: number][] | undefined
   const open: typeof store.open = (...args) => {
     const session = store.open(...args)

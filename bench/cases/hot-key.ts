@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Case, Figure, Settings } from '../harness/case.ts'
-import { range } from '../harness/numbers.ts'
+import { nowMs, range } from '../harness/numbers.ts'
 import { startProcess } from '../harness/process.ts'
 import { ratio } from '../harness/race.ts'
 import { openIoredis } from '../libraries/clients.ts'
-import type { Library } from '../libraries/library.ts'
+import { openLibrary } from '../libraries/library.ts'
 
 const PROCESSES = 4
 const READS_PER_MS_EACH = 2.5
@@ -14,13 +14,10 @@ const WRITE_PAUSE_MS = 50
 const RUN_MS = 1500
 const ROW = 'row-version'
 
-/** One clock for all processes of the machine. */
-const nowMs = () => Number(process.hrtime.bigint()) / 1e6
-
 export async function serve(options: { library: string; url: string; client: Settings['client'] }) {
   const database = await openIoredis(options)
   const loadsAt: number[] = []
-  const library: Library = await (await import(`../libraries/${options.library}.ts`)).open({
+  const library = await openLibrary(options.library, {
     ...options,
     prefix: options.library,
     async load(id: number) {

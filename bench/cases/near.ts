@@ -10,7 +10,7 @@ const tagged: Case = {
   async run({ url }, settings) {
     const entrant = { ...HITS, url, library: 'unstale', near: 'copy' } as const
     const entrants = [
-      { ...entrant, label: 'tagged', tagged: true },
+      { ...entrant, label: 'tagged', feature: 'tags' as const },
       { ...entrant, label: 'untagged' },
     ]
     const figures = await race(this.name, entrants, settings)

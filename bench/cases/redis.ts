@@ -1,4 +1,18 @@
-import { peerCase } from '../harness/race.ts'
+import { startCluster } from '../../test/support/topologies.ts'
+import type { Case } from '../harness/case.ts'
+import { peerCase, racePeers } from '../harness/race.ts'
+
+const cluster: Case = {
+  name: 'cluster',
+  title: 'Three-node Cluster hit, 64 callers',
+  profilesItself: true,
+  async run(_, settings) {
+    const { servers, stop } = await startCluster()
+    const nodes = servers.map(({ url }) => url)
+    const spec = { name: this.name, title: this.title, operation: 'hit', callers: 64, target: 1.2 } as const
+    return racePeers(spec, { url: nodes[0], cluster: true, nodes }, settings).finally(stop)
+  },
+}
 
 export default [
   peerCase({ name: 'hit-1', title: 'Redis hit, 1 caller', operation: 'hit', callers: 1, target: 1 }),
@@ -15,5 +29,13 @@ export default [
   }),
   peerCase({ name: 'fill', title: 'Miss and fill, 64 callers', operation: 'fill', callers: 64, target: 1.5 }),
   peerCase({ name: 'invalidate', title: 'Invalidate, 64 callers', operation: 'invalidate', callers: 64, target: 2 }),
-  peerCase({ name: 'batch', title: 'Batch of 100 hits, 1 caller', operation: 'batch', callers: 1, target: 1.3 }),
+  peerCase({
+    name: 'batch',
+    title: 'Batch of 100 hits, 1 caller',
+    operation: 'batch',
+    batch: 100,
+    callers: 1,
+    target: 1.3,
+  }),
+  cluster,
 ]

@@ -7,7 +7,7 @@ export interface Settings {
   /** Empty for all. */
   readonly libraries: readonly string[]
   /** The client under unstale. */
-  readonly client: 'ioredis' | 'redis'
+  readonly client: 'ioredis' | 'redis' | 'iovalkey'
   readonly profile: boolean
 }
 
@@ -15,6 +15,8 @@ export interface Figure {
   readonly label: string
   readonly unit: string
   readonly samples: readonly number[]
+  /** What else each round measured, by the heading of its column. */
+  readonly details?: Readonly<Record<string, readonly number[]>>
   /** Why its answers were wrong, in which case it scores zero. */
   readonly wrong?: string
 }
@@ -23,6 +25,8 @@ export interface Comparison {
   readonly label: string
   readonly value: number
   readonly unit: string
+  /** Of our speed to a peer's, so that below 1 we lose. */
+  readonly againstPeer?: boolean
   readonly atLeast?: number
   readonly atMost?: number
 }

@@ -8,6 +8,12 @@ export const range = (length: number, from = 0): number[] => Array.from({ length
 export const show = (n: number): string =>
   n.toLocaleString('en-US', Math.abs(n) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 })
 
+export const quantile = (samples: readonly number[], share: number): number =>
+  Float64Array.from(samples).sort()[Math.floor(samples.length * share)]
+
+/** The same clock in every process. */
+export const nowMs = (): number => Number(process.hrtime.bigint()) / 1e6
+
 export async function timeMs(task: () => Promise<unknown>): Promise<number> {
   const startedAt = performance.now()
   await task()

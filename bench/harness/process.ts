@@ -17,7 +17,10 @@ export async function startProcess<Serve extends (options: never) => Promise<Met
   options: Parameters<Serve>[0],
 ): Promise<Remote<Awaited<ReturnType<Serve>>>> {
   // Whatever a library prints goes to standard error, away from `--json`.
-  const child = fork(fileURLToPath(new URL('./child.ts', import.meta.url)), [moduleUrl], { stdio: [0, 2, 2, 'ipc'] })
+  const child = fork(fileURLToPath(new URL('./child.ts', import.meta.url)), [moduleUrl], {
+    stdio: [0, 2, 2, 'ipc'],
+    execArgv: [...process.execArgv, '--expose-gc'],
+  })
   const exited = once(child, 'exit')
   const replies = on(child, 'message', { close: ['exit'] })
 
@@ -38,4 +41,18 @@ export async function startProcess<Serve extends (options: never) => Promise<Met
     throw error
   })
   return { call, stop }
+}
+
+/** Starts a process for each of the options, and stops them all after `task`. */
+export async function withProcesses<Serve extends (options: never) => Promise<Methods>, T>(
+  moduleUrl: string,
+  options: Parameters<Serve>[0][],
+  task: (remotes: Remote<Awaited<ReturnType<Serve>>>[]) => Promise<T>,
+): Promise<T> {
+  const starts = options.map((each) => startProcess<Serve>(moduleUrl, each))
+  try {
+    return await task(await Promise.all(starts))
+  } finally {
+    await Promise.allSettled(starts.map(async (start) => (await start).stop()))
+  }
 }

@@ -1,8 +1,7 @@
-import type { LibraryOptions } from '../libraries/library.ts'
 import type { Case, Comparison, Figure, Settings } from './case.ts'
-import { startProcess } from './process.ts'
+import { withProcesses } from './process.ts'
 import { scoreOf } from './report.ts'
-import type { Assignment, serve, Workload } from './workloads.ts'
+import type { Assignment, serve, Turn } from './workloads.ts'
 
 export const LIBRARIES = [
   'unstale',
@@ -18,72 +17,117 @@ const ONE_TIER = ['async-cache-dedupe', 'cachified']
 const PROFILE_MS = 2000
 const WORKLOADS = new URL('./workloads.ts', import.meta.url).href
 
-type Entrant = Omit<Assignment, 'prefix' | 'client' | 'pipelining'> & { readonly label: string }
+/** A peer whose first timed round is below this share of another peer's sits the rest out. */
+const CUT = 0.6
 
-/** Times each entrant in a process of its own, taking turns, in an order that rotates between rounds. */
-export async function race(name: string, entrants: Entrant[], settings: Settings): Promise<Figure[]> {
-  const { client, durationMs } = settings
-  const lanes = await Promise.all(
-    entrants.map(async (entrant, index) => {
-      const pipelining = entrant.callers > 1 || entrant.operation === 'batch'
-      const remote = await startProcess<typeof serve>(WORKLOADS, {
-        ...entrant,
-        client,
-        pipelining,
-        prefix: `b${index}`,
-      })
-      return { entrant, remote, samples: [] as number[], wrong: undefined as string | undefined }
-    }),
-  )
-  try {
-    // Round 0 warms up.
-    for (let round = 0; round <= settings.rounds; round++) {
-      for (let turn = 0; turn < lanes.length; turn++) {
-        const lane = lanes[(round + turn) % lanes.length]
-        try {
-          const rate = await lane.remote.call('run', durationMs)
-          if (round > 0) lane.samples.push(rate)
-        } catch (error) {
-          lane.wrong ??= (error as Error).message
-        }
-      }
-    }
-    const ours = lanes.find(({ entrant }) => entrant.library === 'unstale')
-    if (settings.profile) await ours?.remote.call('profile', name, PROFILE_MS)
-  } finally {
-    await Promise.all(lanes.map(({ remote }) => remote.stop()))
-  }
-  return lanes.map(({ entrant, samples, wrong }) => ({ label: entrant.label, unit: 'ops/s', samples, wrong }))
+export type Entrant = Omit<Assignment, 'prefix' | 'client' | 'pipelining'> & {
+  readonly label: string
+  readonly client?: Settings['client']
 }
 
-export interface PeerRace extends Workload, Pick<LibraryOptions, 'near'> {
+export interface Lane {
+  readonly label: string
+  readonly isPeer: boolean
+  run(ms: number): Promise<Turn>
+}
+
+/** The lanes take turns, in an order that rotates between rounds. */
+export async function takeTurns(lanes: Lane[], { rounds, durationMs }: Settings): Promise<Figure[]> {
+  const figures = lanes.map(({ label }) => ({
+    label,
+    unit: 'ops/s',
+    samples: [] as number[],
+    details: {} as Record<string, number[]>,
+    wrong: undefined as string | undefined,
+  }))
+  const bestPeer = () => Math.max(...figures.map((figure, index) => (lanes[index].isPeer ? scoreOf(figure) : 0)))
+  // Round 0 warms up.
+  for (let round = 0; round <= rounds; round++) {
+    for (let turn = 0; turn < lanes.length; turn++) {
+      const index = (round + turn) % lanes.length
+      const figure = figures[index]
+      if (figure.wrong || (round > 1 && lanes[index].isPeer && scoreOf(figure) < CUT * bestPeer())) continue
+      try {
+        const { rate, details } = await lanes[index].run(durationMs)
+        if (round === 0) continue
+        figure.samples.push(rate)
+        for (const [name, value] of Object.entries(details))
+          figure.details[name] = [...(figure.details[name] ?? []), value]
+      } catch (error) {
+        figure.wrong = (error as Error).message
+      }
+    }
+  }
+  return figures
+}
+
+/** Times each entrant in a process of its own. */
+export async function race(name: string, entrants: Entrant[], settings: Settings): Promise<Figure[]> {
+  const assignments = entrants.map((entrant, index) => ({
+    client: settings.client,
+    pipelining: entrant.callers > 1 || entrant.batch !== undefined,
+    prefix: `b${index}_`,
+    ...entrant,
+  }))
+  return withProcesses<typeof serve, Figure[]>(WORKLOADS, assignments, async (remotes) => {
+    const lanes = entrants.map(({ label, library }, index) => ({
+      label,
+      isPeer: library !== 'unstale' && label !== 'bare',
+      run: (ms: number) => remotes[index].call('run', ms),
+    }))
+    const figures = await takeTurns(lanes, settings)
+    if (settings.profile)
+      await remotes[entrants.findIndex(({ library }) => library === 'unstale')]?.call('profile', name, PROFILE_MS)
+    return figures
+  })
+}
+
+export interface PeerRace extends Omit<Entrant, 'label' | 'library' | 'url'> {
   readonly name: string
   readonly title: string
   /** Times the best peer; for near hits, times node-redis's client-side cache. */
-  readonly target: number
+  readonly target?: number
+  /** Those that can be the best. Default: all. */
+  readonly peers?: readonly string[]
+  /** Set-ups of unstale, by label. Default: one. */
+  readonly ours?: Readonly<Record<string, Partial<Entrant>>>
 }
 
-export function ratio(ours: Figure, other: Figure, atLeast?: number, role = ''): Comparison {
-  return { label: `${ours.label} / ${other.label}${role}`, value: scoreOf(ours) / scoreOf(other), unit: 'x', atLeast }
+export function ratio(ours: Figure, other: Figure, atLeast?: number): Comparison {
+  return { label: `${ours.label} / ${other.label}`, value: scoreOf(ours) / scoreOf(other), unit: 'x', atLeast }
 }
 
-export async function racePeers(spec: PeerRace, server: Pick<LibraryOptions, 'url' | 'cluster'>, settings: Settings) {
-  const { near, target } = spec
-  const entrants = LIBRARIES.filter(
-    (library) => settings.libraries.length === 0 || settings.libraries.includes(library),
-  )
-    .filter((library) => !(near && ONE_TIER.includes(library)))
-    // Without its client-side cache, node-redis is no peer but plain commands, shown for scale.
-    .map((library) => ({ ...spec, ...server, library, label: library === 'node-redis' && !near ? 'bare' : library }))
+export const fastest = (figures: Figure[]): Figure | undefined =>
+  figures.filter(({ wrong }) => !wrong).toSorted((a, b) => scoreOf(b) - scoreOf(a))[0]
+
+export const isChosen = (library: string, { libraries }: Settings): boolean =>
+  libraries.length === 0 || libraries.includes(library)
+
+export async function racePeers(
+  spec: PeerRace,
+  server: Pick<Entrant, 'url' | 'cluster' | 'nodes'>,
+  settings: Settings,
+) {
+  const { near, target, peers = LIBRARIES.slice(1), ours = { unstale: {} } } = spec
+  const entrants = [
+    ...Object.entries(ours).map(([label, setUp]) => ({ ...spec, ...server, ...setUp, library: 'unstale', label })),
+    ...peers
+      .filter((library) => !(near && ONE_TIER.includes(library)))
+      // Without its client-side cache, node-redis is no peer but plain commands, shown for scale.
+      .map((library) => ({ ...spec, ...server, library, label: library === 'node-redis' && !near ? 'bare' : library })),
+  ].filter(({ library }) => isChosen(library, settings))
   const figures = await race(spec.name, entrants, settings)
 
-  const ours = figures.find(({ label }) => label === 'unstale')
-  const peers = figures.filter((figure) => figure !== ours && figure.label !== 'bare' && !figure.wrong)
-  const [best] = peers.toSorted((a, b) => scoreOf(b) - scoreOf(a))
-  const yardstick = near ? peers.find(({ label }) => label === 'node-redis') : best
-  const comparisons = [...new Set([yardstick, best])].flatMap((peer) =>
-    ours && peer ? ratio(ours, peer, peer === yardstick ? target : undefined, peer === best ? ' (best peer)' : '') : [],
-  )
+  const others = figures.filter(({ label, wrong }) => !(label in ours) && !wrong)
+  const best = fastest(others.filter(({ label }) => label !== 'bare')) ?? others[0]
+  const yardstick = (near && target && others.find(({ label }) => label === 'node-redis')) || best
+  const comparisons = figures
+    .filter(({ label }) => label in ours)
+    .flatMap((figure) =>
+      [...new Set([yardstick, best])].flatMap((peer) =>
+        peer ? { ...ratio(figure, peer, peer === yardstick ? target : undefined), againstPeer: true } : [],
+      ),
+    )
   return { figures, comparisons }
 }
 

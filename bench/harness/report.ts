@@ -21,17 +21,28 @@ function table(rows: string[][], numberColumn: number): string {
   return rows.map((row) => `  ${row.map(pad).join('  ')}`.trimEnd()).join('\n')
 }
 
-function spreadOf({ samples, wrong }: Figure): string {
+export function spreadOf({ samples, wrong }: Figure): string {
   if (wrong) return `WRONG: ${wrong.split('\n')[0]}`
   return samples.length > 1 ? `(${show(Math.min(...samples))} to ${show(Math.max(...samples))})` : ''
 }
 
+const detailsOf = ({ details = {} }: Figure): string =>
+  Object.entries(details)
+    .map(([name, samples]) => `${show(median(samples))} ${name}`)
+    .join(', ')
+
 export function formatCase({ name, title, figures, error }: Result): string {
-  const rows = figures.map((figure) => [figure.label, show(scoreOf(figure)), figure.unit, spreadOf(figure)])
+  const rows = figures.map((figure) => [
+    figure.label,
+    show(scoreOf(figure)),
+    figure.unit,
+    spreadOf(figure),
+    detailsOf(figure),
+  ])
   return `\n${name}: ${title}\n${error ? `  FAILED: ${error}` : table(rows, 1)}`
 }
 
-function targetOf({ atLeast, atMost }: Comparison): string {
+export function targetOf({ atLeast, atMost }: Comparison): string {
   if (atLeast !== undefined) return `>= ${atLeast}`
   return atMost === undefined ? '' : `<= ${atMost}`
 }

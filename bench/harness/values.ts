@@ -11,12 +11,31 @@ const record = (id: number) => ({
   address: `${id} Long Harbour Street, Springfield`,
 })
 
-/** What loaders return, by its size as JSON. */
+const page = (records: number) => (id: number) => ({ id, records: range(records, id * records).map(record) })
+
+/** What loaders return. Sizes are as JSON. */
 export const VALUES = {
+  '20 B': (id: number) => ({ id, n: id % 1000 }),
   '200 B': record,
-  '10 KB': (id: number) => ({ id, records: range(50, id * 50).map(record) }),
+  '10 KB': page(50),
+  '100 KB': page(500),
+  '1 MB': page(5000),
+  typed: (id: number) => ({ ...record(id), credit: 2n ** 60n + BigInt(id), createdAt: new Date(1.7e12 + id) }),
+  'non-ASCII': (id: number) => ({
+    ...record(id),
+    name: `Zoë Müller-Łukasiewicz ${id} 🙂`,
+    address: `東京都千代田区丸の内${id}丁目、Москва`,
+  }),
+  /** Each of 1,024 subsets of ten optional fields. */
+  shapes: (id: number) => ({
+    ...record(id),
+    ...Object.fromEntries(range(10).flatMap((bit) => ((id >> bit) & 1 ? [[`option${bit}`, bit]] : []))),
+  }),
 }
+
+export type ValueKind = keyof typeof VALUES
 
 export interface Value {
   id: number
+  version?: number
 }

@@ -1,70 +1,117 @@
 // Runs in a library's own process. No named closure is made per operation: tsx would spend time naming it.
 import assert from 'node:assert/strict'
-import { setImmediate as nextTurn } from 'node:timers/promises'
-import type { Library, LibraryOptions } from '../libraries/library.ts'
-import { range, timeMs } from './numbers.ts'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import { tenant } from '../libraries/ids.ts'
+import { type LibraryOptions, openLibrary } from '../libraries/library.ts'
+import { liveBytes, openCosts } from './costs.ts'
+import { quantile, range } from './numbers.ts'
 import { profiled } from './profile.ts'
 import { VALUES, type Value } from './values.ts'
 
-const BATCH_SIZE = 100
-const SAMPLE_SIZE = 100
 /** Shares no factor with the number of ids, so stepping by it visits each once, out of order. */
 const STRIDE = 7919
 
-export interface Workload {
-  readonly operation: 'hit' | 'batch' | 'fill' | 'invalidate'
+export interface Assignment extends Omit<LibraryOptions, 'load' | 'loadMany'> {
+  readonly library: string
+  readonly operation:
+    | 'hit'
+    | 'batch'
+    | 'fill'
+    | 'invalidate'
+    | 'invalidateTag'
+    | 'write'
+    | 'writeThrough'
+    | 'increment'
+    | 'arrivals'
   readonly callers: number
-  readonly value?: keyof typeof VALUES
   readonly ids?: number
+  /** Ids in one call of `batch` or `fill`. */
+  readonly batch?: number
+  /** Of `arrivals`. */
+  readonly perSecond?: number
+  readonly withLoadMany?: boolean
+  /** Also report the memory that this process has gained. */
+  readonly weighed?: boolean
+  /** Every node of a Cluster. */
+  readonly nodes?: readonly string[]
 }
 
-export interface Assignment extends Workload, Omit<LibraryOptions, 'load'> {
-  readonly library: string
+export interface Turn {
+  readonly rate: number
+  readonly details: Record<string, number>
 }
 
 export async function serve(assignment: Assignment) {
-  const { operation, callers, ids = 10_000, value = '200 B', near } = assignment
-  const rows = range(ids).map(VALUES[value])
+  const { operation, callers, ids = 10_000, batch, value = '200 B', near, memory, feature } = assignment
+  const rows: Value[] = range(ids).map(VALUES[value])
+  const isLocal = near !== undefined || memory
   let loads = 0
-  const library: Library = await (await import(`../libraries/${assignment.library}.ts`)).open({
+  function rowOf(id: number): Value {
+    loads++
+    return { ...rows[id % ids], id }
+  }
+  const library = await openLibrary(assignment.library, {
     ...assignment,
-    async load(id: number) {
-      loads++
-      return { ...rows[id % ids], id }
-    },
+    load: async (id) => rowOf(id),
+    loadMany: assignment.withLoadMany ? async (wanted) => new Map(wanted.map((id) => [id, rowOf(id)])) : undefined,
   })
-  const getMany = library.getMany ?? ((batch: number[]) => Promise.all(batch.map(library.get)))
+  const getEach = (wanted: number[]) => Promise.all(wanted.map(library.get))
+  const getMany = (operation === 'batch' || library.loadsBatches ? library.getMany : undefined) ?? getEach
+  const { write = (id: number, commit: () => Promise<unknown>) => commit().then(library.invalidate.bind(null, id)) } =
+    library
+  const costs = await openCosts(assignment.nodes ?? [assignment.url])
+  let total = { operations: 0, ms: 0, cpuUs: 0, trips: 0 }
+  let latencies: number[] = []
+
+  /** Adds a task, which returns its number of operations, to the turn's total. */
+  async function timed(task: () => Promise<number>): Promise<void> {
+    const before = await costs.spent()
+    const startedAt = performance.now()
+    total.operations += await task()
+    total.ms += performance.now() - startedAt
+    const after = await costs.spent()
+    total.cpuUs += after.cpuUs - before.cpuUs
+    total.trips += after.trips - before.trips
+  }
 
   function expectId(answer: Value | undefined, id: number): void {
     if (answer?.id !== id) throw new Error(`Reading id ${id} gave another value.`)
   }
 
-  async function expectLoads<T>(expected: () => number, task: () => Promise<T>): Promise<T> {
-    const before = loads
-    const result = await task()
-    if (loads - before !== expected()) throw new Error(`It loaded ${loads - before} times instead of ${expected()}.`)
-    return result
+  function expectIds(answers: (Value | undefined)[], wanted: number[]): void {
+    for (let index = 0; index < wanted.length; index++) expectId(answers[index], wanted[index])
   }
 
-  /** Operations a second. `perform` and `check` get the operation's number. */
-  async function drive<T>(ms: number, perform: (n: number) => Promise<T>, check: (answer: T, n: number) => void) {
-    const checkClockEvery = near ? 1024 : 64
-    const startedAt = performance.now()
-    let started = 0
-    let running = true
-    await Promise.all(
-      range(callers).map(async () => {
-        while (running) {
-          const n = started++
-          check(await perform(n), n)
-          if (n % checkClockEvery !== 0) continue
-          running = performance.now() - startedAt < ms
-          // Local hits alone would never let timers and sockets run.
-          if (near) await nextTurn()
-        }
-      }),
-    )
-    return (started * 1000) / (performance.now() - startedAt)
+  async function expectLoads(expected: () => number, task: () => Promise<unknown>): Promise<void> {
+    const before = loads
+    await task()
+    const loaded = loads - before
+    if (feature === 'stale' || feature === 'sample')
+      assert.ok(loads > ids || total.ms < 200, 'Nothing was loaded in the background.')
+    else if (loaded !== expected()) throw new Error(`It loaded ${loaded} times instead of ${expected()}.`)
+  }
+
+  /** A closed loop. `perform` and `check` get the operation's number. */
+  function drive<T>(ms: number, perform: (n: number) => Promise<T>, check: (answer: T, n: number) => void) {
+    const checkClockEvery = isLocal ? 1024 : batch || ids < 1000 ? 1 : 64
+    return timed(async () => {
+      const startedAt = performance.now()
+      let started = 0
+      let running = true
+      await Promise.all(
+        range(callers).map(async () => {
+          while (running) {
+            const n = started++
+            check(await perform(n), n)
+            if (n % checkClockEvery !== 0) continue
+            running = performance.now() - startedAt < ms
+            // Local hits alone would never let timers and sockets run.
+            if (isLocal) await nextTurn()
+          }
+        }),
+      )
+      return started
+    })
   }
 
   async function forEachId(from: number, to: number, perform: (id: number) => Promise<unknown>, concurrency = 64) {
@@ -74,12 +121,38 @@ export async function serve(assignment: Assignment) {
         while (next < to) await perform(next++)
       }),
     )
+    return to - from
   }
 
   const idOf = (n: number) => ((n % ids) * STRIDE) % ids
-  const batches = range(ids / BATCH_SIZE).map((batch) => range(BATCH_SIZE, batch * BATCH_SIZE).map(idOf))
+  const batches = batch ? range(ids / batch).map((n) => range(batch, n * batch).map(idOf)) : []
   const none = () => 0
   let nextNewId = ids
+  let version = 0
+  const nextGapMs = () => (-1000 * Math.log(1 - Math.random())) / assignment.perSecond
+
+  async function commit(id: number): Promise<Value> {
+    rows[id].version = version
+    return rows[id]
+  }
+
+  /** Every change hits a live entry. The untimed reads after each pass prove that it took effect. */
+  const passes = (change: (id: number) => Promise<unknown>, reloads: number) => async (ms: number) => {
+    for (const endAt = performance.now() + 2 * ms; performance.now() < endAt; ) {
+      version++
+      await timed(() => forEachId(0, ids, change, callers))
+      // bentocache compares a tag's time with an entry's, in milliseconds.
+      if (operation === 'invalidateTag') await sleep(2)
+      await expectLoads(
+        () => reloads,
+        () =>
+          forEachId(0, ids, async (id) =>
+            assert.equal((await library.get(id))?.version, rows[id].version, 'A read was stale.'),
+          ),
+      )
+      if (operation === 'invalidateTag') await sleep(2)
+    }
+  }
 
   const operations = {
     hit: (ms: number) =>
@@ -96,62 +169,101 @@ export async function serve(assignment: Assignment) {
         drive(
           ms,
           (n) => getMany(batches[n % batches.length]),
-          (answers, n) => {
-            for (let index = 0; index < BATCH_SIZE; index++)
-              expectId(answers[index], batches[n % batches.length][index])
-          },
+          (answers, n) => expectIds(answers, batches[n % batches.length]),
         ),
       ),
 
     async fill(ms: number) {
       const first = nextNewId
-      const rate = await expectLoads(
-        () => nextNewId - first,
-        () =>
-          drive(
-            ms,
-            () => library.get(nextNewId++),
-            (answer, n) => expectId(answer, first + n),
-          ),
-      )
+      const wanted = (n: number) => range(batch ?? 1, first + n * (batch ?? 1))
+      const fillBatches = () =>
+        drive(
+          ms,
+          (n) => getMany(wanted(n)),
+          (answers, n) => expectIds(answers, wanted(n)),
+        )
+      const fillEach = () =>
+        drive(
+          ms,
+          (n) => library.get(first + n),
+          (answer, n) => expectId(answer, first + n),
+        )
+      await expectLoads(() => total.operations * (batch ?? 1), batch ? fillBatches : fillEach)
+      nextNewId += total.operations * (batch ?? 1)
       await expectLoads(none, () => forEachId(Math.max(first, nextNewId - ids), nextNewId, library.get))
       // The next library should find Redis no fuller.
-      await forEachId(first, nextNewId, library.invalidate)
-      return rate
+      await forEachId(first, nextNewId, library.invalidate, 256)
     },
 
-    /** Every invalidation removes a live entry. The untimed refill proves that it did. */
-    async invalidate(ms: number) {
-      const passesMs: number[] = []
-      for (const endAt = performance.now() + 2 * ms; performance.now() < endAt; ) {
-        passesMs.push(await timeMs(() => forEachId(0, ids, library.invalidate, callers)))
-        await expectLoads(
-          () => ids,
-          () => forEachId(0, ids, library.get),
-        )
-      }
-      return (passesMs.length * ids * 1000) / passesMs.reduce((sum, passMs) => sum + passMs)
+    invalidate: passes(library.invalidate, ids),
+    invalidateTag: passes((id) => library.invalidateTag(id), ids),
+    write: passes((id) => write(id, commit.bind(null, id)), ids),
+    writeThrough: passes((id) => library.writeThrough(id, commit.bind(null, id)), 0),
+
+    async increment(ms: number) {
+      const { counter } = library
+      const sum = async () => (await Promise.all(range(ids).map((id) => counter.get(id)))).reduce((a, b) => a + b)
+      const before = await sum()
+      await drive(ms, (n) => counter.increment(idOf(n)), none)
+      assert.equal((await sum()) - before, total.operations, 'Increments were lost or counted twice.')
     },
+
+    /** An open loop: Poisson arrivals, each timed from when it was due. */
+    arrivals: (ms: number) =>
+      expectLoads(none, () =>
+        timed(async () => {
+          const reads: Promise<unknown>[] = []
+          const startedAt = performance.now()
+          for (let dueAt = startedAt; dueAt < startedAt + ms; await nextTurn()) {
+            for (const now = performance.now(); dueAt <= now; dueAt += nextGapMs()) {
+              const id = idOf(reads.length)
+              const from = dueAt
+              reads.push(
+                library.get(id).then((answer) => {
+                  latencies.push(performance.now() - from)
+                  expectId(answer, id)
+                }),
+              )
+            }
+          }
+          return (await Promise.all(reads)).length
+        }),
+      ),
   }
 
   async function checkWholeValues(): Promise<void> {
-    for (const id of range(SAMPLE_SIZE).map(idOf)) {
+    for (const id of range(Math.ceil(Math.min(ids, 10_000) / 100)).map(idOf)) {
       const answer = await library.get(id)
       assert.deepEqual(answer, rows[id], `Reading id ${id} gave a changed value.`)
       if (near !== 'shared') assert.notEqual(await library.get(id), answer, 'Two callers got the same object.')
     }
   }
 
+  // Only where it is needed: on Node 20, a context slows every promise.
+  const inContext = <T>(task: () => Promise<T>) => (assignment.idKind === 'scoped' ? tenant.run('acme', task) : task())
+  const emptyBytes = assignment.weighed ? liveBytes() : 0
   // Twice, since some local tiers keep a value only once they have read it from Redis.
-  await forEachId(0, ids, library.get)
-  await forEachId(0, ids, library.get)
+  for (const _pass of range(near ? 2 : 1)) await inContext(() => forEachId(0, ids, library.get, Math.max(callers, 64)))
+  let storedBytes: number | undefined
+
+  async function run(ms: number): Promise<Turn> {
+    if (!assignment.cluster && !memory && feature !== 'counter')
+      storedBytes ??= await costs.bytesOf(`*${assignment.prefix}*`)
+    total = { operations: 0, ms: 0, cpuUs: 0, trips: 0 }
+    latencies = []
+    await operations[operation](ms)
+    await checkWholeValues()
+    const details = {
+      ...(latencies.length > 0 && { 'ms p50': quantile(latencies, 0.5), 'ms p99': quantile(latencies, 0.99) }),
+      ...(!isLocal && { 'Redis µs/op': total.cpuUs / total.operations, 'trips/op': total.trips / total.operations }),
+      ...(storedBytes && { 'B/entry': storedBytes / ids }),
+      ...(assignment.weighed && { 'MiB here': (liveBytes() - emptyBytes) / 2 ** 20 }),
+    }
+    return { rate: (total.operations * 1000) / total.ms, details }
+  }
 
   return {
-    async run(ms: number) {
-      const rate = await operations[operation](ms)
-      await checkWholeValues()
-      return rate
-    },
-    profile: (name: string, ms: number) => profiled(name, () => operations[operation](ms)),
+    run: (ms: number) => inContext(() => run(ms)),
+    profile: (name: string, ms: number) => profiled(name, () => inContext(() => run(ms))),
   }
 }

@@ -17,3 +17,11 @@ export async function openNodeRedis({ url, cluster }: Connection, extra = {}) {
   await client.connect()
   return client
 }
+
+async function openIovalkey({ url }: Connection) {
+  const client = new (await import('iovalkey')).Redis(url, { lazyConnect: true })
+  await client.connect()
+  return client
+}
+
+export const CLIENTS = { ioredis: openIoredis, redis: openNodeRedis, iovalkey: openIovalkey }

@@ -16,6 +16,10 @@ export async function open(options: LibraryOptions): Promise<Library> {
     },
     getMany: async (ids) =>
       (await redis.mGet(ids.map((id) => `${prefix}:${id}`))).map((text) => text && JSON.parse(text)),
+    counter: {
+      increment: (id) => redis.incr(`${prefix}:count:${id}`),
+      get: async (id) => Number(await redis.get(`${prefix}:count:${id}`)),
+    },
     invalidate: (id) => redis.del(`${prefix}:${id}`),
   }
 }
