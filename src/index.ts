@@ -32,5 +32,5 @@ export type { StaleValueError } from './observe/sampler.ts'
 export { type MemoryStoreOptions, memoryStore } from './stores/memory/index.ts'
 
 export function createCache(options: CacheOptions): Cache {
-  return assembleCache(options, nodeRuntime())
+  return assembleCache(options, nodeRuntime(options?.store?.embedded))
 }

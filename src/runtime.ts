@@ -1,5 +1,6 @@
 import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
 import { randomBytes } from 'node:crypto'
+import { performance } from 'node:perf_hooks'
 // Imported, not global, so that a test suite's fake timers do not stop calls to a real server.
 import { setImmediate } from 'node:timers'
 import { LRUCache } from 'lru-cache'
@@ -51,12 +52,13 @@ function context<T>(): AsyncContext<T> {
   }
 }
 
-export function nodeRuntime(): Runtime {
+/** An embedded store follows a test suite's fake clock, as its values' TTLs should. A server cannot. */
+export function nodeRuntime(followsFakeClock = true): Runtime {
   const warned = new LRUCache<string, true>({ max: 32, ttl: WARNING_PAUSE_MS, ttlResolution: 0 })
   let idStem = ''
   let idCount = 0
   return {
-    now: () => globalThis.performance.now(),
+    now: followsFakeClock ? () => globalThis.performance.now() : () => performance.now(),
     random: () => Math.random(),
     uniqueId() {
       const serial = idCount++ % 36 ** 2

@@ -8,7 +8,7 @@ const MAX_WEIGHT_IN_FLIGHT = 8 * MAX_BATCH
 /** A smaller call costs more than is gained by having server and process work at the same time. */
 const MIN_EAGER_WEIGHT = 32
 
-const BYTES_PER_WEIGHT = 4_096
+const BYTES_PER_WEIGHT = 2_048
 
 /** Of an item that carries `data`. */
 export const weightOf = (data: Buffer | undefined): number =>

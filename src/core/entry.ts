@@ -23,6 +23,8 @@ const JITTER = 0.1
 
 export interface Entry {
   readonly data: Buffer
+  /** Equal to what a hit will decode. */
+  readonly copy: unknown
   /** 0 for a value that is not to be kept. */
   readonly ttlMs: number
   readonly keptMs: number
@@ -33,7 +35,7 @@ export const readTtl = (data: Buffer): number => data.readDoubleLE(TTL_AT)
 export const readWindow = (data: Buffer): number => data.readUInt32LE(WINDOW_AT)
 
 export function encodeEntry({ codec, runtime }: Parts, policy: Policy, value: unknown, basis: Basis): Entry {
-  const data = codec.encode(value, valueOffset(basis))
+  const { data, copy } = codec.capture(value, valueOffset(basis))
   const ttlMs = ttlOf(policy, value) * (1 - JITTER * runtime.random())
   const windowMs = ttlMs > 0 ? Math.ceil(Math.max(policy.staleWhileRevalidateMs, policy.staleIfErrorMs)) : 0
   data[0] = VERSION
@@ -45,7 +47,7 @@ export function encodeEntry({ codec, runtime }: Parts, policy: Policy, value: un
   for (let index = 0; index < basis.buckets.length; index++) {
     data.writeUInt16LE(basis.buckets[index], BUCKETS_AT + 2 * index)
   }
-  return { data, ttlMs, keptMs: ttlMs + windowMs }
+  return { data, copy, ttlMs, keptMs: ttlMs + windowMs }
 }
 
 /** Throws on data in a format that this release does not know. */

@@ -1,6 +1,6 @@
 import { Batcher, weightOf } from './batcher.ts'
 import { type Basis, reportedByLink } from './board.ts'
-import { encodeEntry, valueOffset } from './entry.ts'
+import { encodeEntry } from './entry.ts'
 import { UnstaleError } from './errors.ts'
 import type { Flight } from './flight.ts'
 import type { Watch } from './near-tier.ts'
@@ -23,7 +23,6 @@ export interface Outcomes {
 interface Loaded {
   readonly flight: Flight
   readonly basis: Basis
-  /** Decoded from `data`, so that a miss gives just what a hit will. */
   readonly value: unknown
   /** 0 for a value that is not to be kept. */
   readonly ttlMs: number
@@ -108,12 +107,11 @@ export class Filler {
   }
 
   #prepare(flight: Flight, result: unknown): Loaded {
-    const { codec, link, board } = this.#parts
+    const { link, board } = this.#parts
     const { policy, space } = flight.first
     const { epoch, counter, at } = flight.start as NonNullable<Flight['start']>
     const basis = { epoch, counter, buckets: entryBuckets(flight.first, result) }
-    const { data, ttlMs, keptMs } = encodeEntry(this.#parts, policy, result, basis)
-    const value = codec.decode(data, valueOffset(basis))
+    const { data, copy: value, ttlMs, keptMs } = encodeEntry(this.#parts, policy, result, basis)
     const version = versionOf(policy, result)
     const isHeldOff = policy.holdOffMs > 0 && board.lastChange(basis.buckets, space.mark) > at - policy.holdOffMs
     const isOversize = data.length > MAX_VALUE_BYTES

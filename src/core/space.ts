@@ -23,6 +23,8 @@ export class Space {
   readonly feedGate: FeedGate | undefined
   readonly stats: Meter
   mode: Mode = 'on'
+  /** In a batch, of a read like the last one answered. Large values go in smaller batches. */
+  readWeight = 1
   sampler: Sampler | undefined
   filter: Filter | undefined
   readonly #tracksWrites: boolean

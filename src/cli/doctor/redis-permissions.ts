@@ -9,6 +9,7 @@ export const NEEDED = [
   'EVAL x 1 KEY',
   'EVALSHA x 1 KEY',
   'MGET KEY',
+  'GETRANGE KEY 1 1',
   'SET KEY x',
   'DEL KEY',
   'TIME',

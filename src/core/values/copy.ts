@@ -1,3 +1,4 @@
+import { type Clone, cloneFor } from './clone.ts'
 import { type CustomTypes, customTypeOf } from './custom.ts'
 
 export interface Copier {
@@ -14,6 +15,8 @@ export interface CopySettings {
   readonly copyOther: (value: object) => Copier
 }
 
+const sliced = ((items: unknown[]) => items.slice()) as unknown as Clone
+
 /** Works out once what a copy of a decoded value must make anew. Undefined if the value can simply be shared. */
 export function planCopy(value: unknown, settings: CopySettings): Copier | undefined {
   if (typeof value !== 'object' || value === null) return undefined
@@ -28,19 +31,19 @@ export function planCopy(value: unknown, settings: CopySettings): Copier | undef
   const template = value as Record<string | number, unknown>
   const names: (string | number)[] = []
   const copiers: Copier[] = []
-  for (const name of isArray ? value.keys() : Object.keys(value)) {
+  const fields = isArray ? undefined : Object.keys(value)
+  for (const name of fields ?? (value as unknown[]).keys()) {
     const copier = planCopy(template[name], settings)
     if (!copier) continue
     names.push(name)
     copiers.push(copier)
   }
-  if (names.length === 0) {
-    if (settings.frozen) return void Object.freeze(value)
-    return isArray ? () => value.slice() : () => ({ ...template })
-  }
   const { frozen } = settings
+  if (names.length === 0 && frozen) return void Object.freeze(value)
+  const shallow = (fields ? cloneFor(fields) : sliced).bind(undefined, template)
+  if (names.length === 0) return shallow
   return () => {
-    const copy = (isArray ? value.slice() : { ...template }) as typeof template
+    const copy = shallow()
     for (let index = 0; index < names.length; index++) copy[names[index]] = copiers[index]()
     return frozen ? Object.freeze(copy) : copy
   }

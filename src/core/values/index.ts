@@ -38,12 +38,17 @@ export class Codec {
 
   /** Leaves the first `headroom` bytes to the caller. */
   encode(value: unknown, headroom: number): Buffer {
+    return this.capture(value, headroom).data
+  }
+
+  /** Encodes, and also gives what decoding would, which is cheaper than doing so. */
+  capture(value: unknown, headroom: number): { data: Buffer; copy: unknown } {
     const lowering = new Lowering(this.#types)
     const tree = lowering.run(value)
     const packs = lowering.hasBytes || packsFaster(lowering)
     const data = packs ? pack(tree, headroom + 1) : stringify(tree, headroom + 1)
     data[headroom] = FORMAT | (packs ? PACKED : 0) | (lowering.hasMarks ? MARKED : 0)
-    return data
+    return { data, copy: lowering.hasMarks ? revive(tree, this.#types) : tree }
   }
 
   /** Throws on data that it cannot read. */

@@ -1,13 +1,14 @@
 /** The calls on entries, each for keys that may share a command: how to ask, and how to read the reply. */
 import type { Claim, Fill, Lease, LeaseRequest, Target } from '../../core/store.ts'
-import { IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT } from './format.ts'
+import { BODY_AT, FORMAT, IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT, VALUE } from './format.ts'
 import { INVALIDATE } from './lua/invalidate.ts'
 import { ACQUIRE, FILL, FILL_MODES, RENEW } from './lua/leases.ts'
 import type { Call } from './node.ts'
 
+const ZERO = '0'.charCodeAt(0)
 const ONE = '1'.charCodeAt(0)
 
-export const readFlags = (flags: Buffer): boolean[] => Array.from(flags, (flag) => flag === ONE)
+export const readFlags = (flags: Buffer): boolean[] => [...flags].map((flag) => flag === ONE)
 
 export function acquireCall(wanted: readonly LeaseRequest[], keys: string[], nonce: string, leaseMs: number): Call {
   const shapes = Buffer.allocUnsafe(4 * wanted.length)
@@ -26,7 +27,7 @@ export function readClaims(reply: unknown): Claim[] {
   const [letters, token, ...details] = reply as Buffer[]
   const leased: Claim = { kind: 'leased', token: token.toString('latin1') }
   let next = 0
-  return Array.from(letters.toString('latin1'), (letter): Claim => {
+  return letters.toString('latin1').split('').map((letter): Claim => {
     if (letter === 'l') return leased
     if (letter === 'g' || letter === 'f') return { kind: letter === 'g' ? 'guarded' : 'full' }
     const detail = details[next++]
@@ -59,10 +60,13 @@ export function renewCall(leases: readonly Lease[], keys: string[], leaseMs: num
   return { script: RENEW, keys, args }
 }
 
+/** Of milliseconds since 1970, for the next 250 years. */
+const EXPIRY_DIGITS = 13
+
 export function fillCall(fills: readonly Fill[], keys: string[]): Call {
   const pack = (stamp: string): [Buffer] => {
     const size = fills.reduce(
-      (sum, { data, version = '' }) => sum + 14 + version.length + IDENTITY_BYTES + (data?.length ?? 0),
+      (sum, { data, version = '' }) => sum + 7 + EXPIRY_DIGITS + version.length + BODY_AT + IDENTITY_BYTES + (data?.length ?? 0),
       0,
     )
     const packed = Buffer.allocUnsafe(size)
@@ -77,12 +81,21 @@ export function fillCall(fills: readonly Fill[], keys: string[]): Call {
       lastToken = token
       const mode = data ? (handoff ? 'handoff' : 'value') : handoff ? 'drop' : 'release'
       packed[at] = FILL_MODES[mode].charCodeAt(0)
-      at = packed.writeUInt8(version.length, packed.writeDoubleLE(leasedAt + fill.ttlMs, at + 1))
-      if (version) at += packed.write(version, at, 'latin1')
-      at = packed.writeUInt32LE(IDENTITY_BYTES + (data?.length ?? 0), at)
+      packed[at + 1] = version.length
+      at += 2 + (version ? packed.write(version, at + 2, 'latin1') : 0)
+      const expiry = leasedAt + fill.ttlMs
+      packed[at] = EXPIRY_DIGITS
+      for (let digit = EXPIRY_DIGITS, rest = Math.floor(expiry + 1); digit > 0; digit--, rest = Math.floor(rest / 10)) {
+        packed[at + digit] = ZERO + (rest % 10)
+      }
+      const bodyBytes = IDENTITY_BYTES + (data?.length ?? 0)
+      at = packed.writeUInt32LE(BODY_AT + bodyBytes, at + 1 + EXPIRY_DIGITS)
+      packed[at] = FORMAT
+      packed[at + 1] = VALUE
+      at = packed.writeUInt32LE(bodyBytes, packed.writeDoubleLE(expiry, at + 2))
       packed.set(identityOf(fill), at)
       if (data) packed.set(data, at + IDENTITY_BYTES)
-      at += IDENTITY_BYTES + (data?.length ?? 0)
+      at += bodyBytes
     }
     return [packed]
   }

@@ -17,12 +17,14 @@ import type { EntryRecord, Stored } from '../../core/store.ts'
 
 export const FORMAT = 1
 export const HEADER_BYTES = 13
+/** Of an entry's first record. */
+export const BODY_AT = 1 + HEADER_BYTES
 export const STAMP_BYTES = 8
 export const TOKEN_AT = STAMP_BYTES + 4
 export const TOKEN_BYTES = 26
 export const IDENTITY_BYTES = TOKEN_AT + TOKEN_BYTES
 
-const VALUE = 'V'.charCodeAt(0)
+export const VALUE = 'V'.charCodeAt(0)
 const KINDS: Record<string, EntryRecord['kind']> = {
   V: 'value',
   H: 'handoff',

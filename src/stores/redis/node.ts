@@ -199,9 +199,9 @@ export class RedisNode {
 }
 
 function commandOf({ script, keys, args }: Call, stamp: string, withSource: boolean): Command {
-  if (!script) return ['mget', ...keys]
+  if (!script) return ['mget'].concat(keys)
   const name = withSource ? ['eval', script.source] : ['evalsha', script.sha]
-  return [...name, `${keys.length}`, ...keys, stamp, ...(args?.(stamp) ?? [])]
+  return (name as Command).concat(`${keys.length}`, keys, stamp, args?.(stamp) ?? [])
 }
 
 /** Under Jest, a socket's errors come from another realm. */

@@ -228,7 +228,9 @@ export class RedisSession implements StoreSession {
   }
 
   #keysOf(items: readonly { key: string }[]): string[] {
-    return items.map(({ key }) => this.#keyPrefix + key)
+    const keys: string[] = []
+    for (const { key } of items) keys.push(this.#keyPrefix + key)
+    return keys
   }
 
   async #onBoard<R = Buffer>(script: Script, args: Command): Promise<R> {

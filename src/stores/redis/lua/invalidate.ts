@@ -40,11 +40,29 @@ end
  * ARGV: stamp, number of entries, channel, writer, a JSON change per entry or '' if all are plain, offers' data.
  * Reply: the receipt or ''; then, unless all were plain, 1 or 0 per entry, and a ticket or '' per entry.
  */
-export const INVALIDATE = vitalScript(`${RECORDS}${GUARDS}${CONTESTS}${BOARD}
-local count = tonumber(ARGV[2])
+export const INVALIDATE = vitalScript(`${BOARD}
+local count, KEYS = tonumber(ARGV[2]), KEYS
 local changes = ARGV[5] ~= '' and cjson.decode(ARGV[5])
-local entries = redis.call('MGET', unpack(KEYS, 1, count))
-local doomed, states, held, reply = {}, {}, {}, { '', '' }
+local reply = { '', '' }
+
+local function finish()
+  if KEYS[count + 1] then
+    openBoard(KEYS[count + 1], KEYS[count + 2])
+    reply[1] = announce(ARGV[3], ARGV[4], function() return { unpack(KEYS, 1, count) } end)
+  end
+  return reply
+end
+
+-- Guards and tombstones come first in an entry, so its second byte shows whether it can simply be deleted.
+local try, doomed, kept = redis.pcall, {}, {}
+for i = 1, count do
+  local first = try('GETRANGE', KEYS[i], '1', '1')
+  if first == 'G' or first == 'T' then kept[KEYS[i]] = true elseif not changes then doomed[#doomed + 1] = KEYS[i] end
+end
+if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
+if #doomed == count then return finish() end
+${RECORDS}${GUARDS}${CONTESTS}
+local states, held = {}, {}
 
 local function readState(entry)
   local state = { guards = {} }
@@ -70,21 +88,14 @@ local function apply(state, change)
   return wasHeld, change.enter and contest and contest.ticket or ''
 end
 
--- Guards and tombstones come first in an entry, so one byte shows whether it can simply be deleted.
-local byte, doomedCount, KEYS = string.byte, 0, KEYS
-local SURVIVES = { [byte('G')] = true, [byte('T')] = true }
 for i = 1, count do
-  local key, entry = KEYS[i], entries[i]
-  if changes or entry and SURVIVES[byte(entry, 2) or 0] then
-    states[key] = states[key] or readState(entry)
+  local key = KEYS[i]
+  if changes or kept[key] then
+    states[key] = states[key] or readState(kept[key] and redis.call('MGET', key)[1])
     local wasHeld, ticket = apply(states[key], changes and changes[i] or {})
     if changes then held[i], reply[i + 2] = wasHeld and '1' or '0', ticket end
-  elseif entry then
-    doomedCount = doomedCount + 1
-    doomed[doomedCount] = key
   end
 end
-if doomedCount > 0 then redis.call('DEL', unpack(doomed)) end
 for key, state in pairs(states) do
   local records = {}
   for token, expiry in pairs(state.guards) do records[#records + 1] = { kind = 'G', expiry = expiry, body = token } end
@@ -95,9 +106,5 @@ for key, state in pairs(states) do
 end
 
 reply[2] = table.concat(held)
-if KEYS[count + 1] then
-  openBoard(KEYS[count + 1], KEYS[count + 2])
-  reply[1] = announce(ARGV[3], ARGV[4], function() return { unpack(KEYS, 1, count) } end)
-end
-return reply
+return finish()
 `)

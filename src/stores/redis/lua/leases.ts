@@ -1,5 +1,5 @@
 import { HANDOFF_MS } from '../../../core/store.ts'
-import { HEADER_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+import { BODY_AT, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
 import { RECORDS } from './records.ts'
 import { growingScript, vitalScript } from './script.ts'
 
@@ -36,9 +36,9 @@ local function claim(key, records, slot, note)
   return 'l'
 end
 
-local lastShape, loneLease
+local sub, call, lastShape, loneLease = string.sub, redis.call
 for i, key in ipairs(KEYS) do
-  local entry, shape = written[key] or entries[i], shapes:sub(4 * i - 3, 4 * i)
+  local entry, shape = written[key] or entries[i], sub(shapes, 4 * i - 3, 4 * i)
   if entry or full then
     letters[i] = claim(key, parse(entry), stamp .. shape, notes[tostring(i)] or {})
   else
@@ -46,7 +46,7 @@ for i, key in ipairs(KEYS) do
       lastShape = shape
       loneLease = FORMAT .. struct.pack('<c1dI4', 'L', expiry, ${IDENTITY_BYTES}) .. stamp .. shape .. token
     end
-    redis.call('SET', key, loneLease, 'PXAT', expiresAt)
+    call('SET', key, loneLease, 'PXAT', expiresAt)
     letters[i], written[key] = 'l', loneLease
   end
 end
@@ -71,7 +71,8 @@ return 0
 export const FILL_MODES = { value: 'V', handoff: 'H', release: 'R', drop: 'D' } as const
 
 /**
- * ARGV: stamp; then, packed per key: mode, expiry (f64), version (u8 length), body (u32 length: identity and data).
+ * ARGV: stamp; then, packed per key: mode, version and expiry in digits (u8 length each), and an entry (u32 length) that
+ * holds just the new value.
  * Reply: 1 or 0 per key.
  */
 export const FILL = growingScript(`${RECORDS}
@@ -91,17 +92,19 @@ local function fill(key, records, mode, expiry, version, body)
   return not outdated
 end
 
+local unpackFill, sub, call, packed = struct.unpack, string.sub, redis.call, ARGV[2]
 for i, key in ipairs(KEYS) do
-  local mode, expiry, version, body
-  mode, expiry, version, body, at = struct.unpack('<c1dBc0I4c0', ARGV[2], at)
+  local mode, version, expiry, filled
+  mode, version, expiry, filled, at = unpackFill('<c1Bc0Bc0I4c0', packed, at)
   local entry = written[key] or entries[i]
   -- The usual case: the key holds this lease and nothing else, so its own expiry shows that the lease is live.
-  if mode == 'V' and expiry > now and not full and entry and #entry == ${1 + HEADER_BYTES + IDENTITY_BYTES}
-    and entry:sub(${2 + HEADER_BYTES}) == body:sub(1, ${IDENTITY_BYTES}) then
-    accepted[i], written[key] = '1', FORMAT .. struct.pack('<c1dI4', 'V', expiry, #body) .. body
-    redis.call('SET', key, written[key], 'PXAT', expiryText(expiry))
+  if mode == 'V' and not full and entry and #entry == ${BODY_AT + IDENTITY_BYTES}
+    and sub(entry, ${BODY_AT + 1}) == sub(filled, ${BODY_AT + 1}, ${BODY_AT + IDENTITY_BYTES}) then
+    accepted[i], written[key] = '1', filled
+    call('SET', key, filled, 'PXAT', expiry)
   else
-    accepted[i] = fill(key, parse(entry), mode, expiry, version, body) and '1' or '0'
+    local body = sub(filled, ${BODY_AT + 1})
+    accepted[i] = fill(key, parse(entry), mode, struct.unpack('<d', filled, 3), version, body) and '1' or '0'
   end
 end
 return table.concat(accepted)
