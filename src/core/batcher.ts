@@ -6,7 +6,9 @@ import { MAX_BATCH } from './store.ts'
 const MAX_WEIGHT_IN_FLIGHT = 8 * MAX_BATCH
 
 /** A smaller call costs more than is gained by having server and process work at the same time. */
-const MIN_EAGER_WEIGHT = 32
+const MIN_EAGER_WEIGHT = 64
+/** Of an item that the server has to run a script for, or soon will. */
+export const WRITE_WEIGHT = 2
 
 const BYTES_PER_WEIGHT = 2_048
 

@@ -1,26 +1,12 @@
 import type { InvalidationEvent } from './api.ts'
-import { Batcher, weightOf } from './batcher.ts'
+import { Batcher, WRITE_WEIGHT, weightOf } from './batcher.ts'
 import { TRUSTED_SHARE } from './board.ts'
+import type { Change } from './change.ts'
 import { UnstaleError } from './errors.ts'
 import type { Parts } from './parts.ts'
 import { Retries } from './retries.ts'
-import type { Space } from './space.ts'
-import type { InvalidateReply, Receipt, Target } from './store.ts'
+import type { InvalidateReply, Receipt } from './store.ts'
 import { allSettled, sleep } from './waits.ts'
-
-/** A change to one entry, or to one mark on the board. */
-export interface Change extends Target {
-  /** For an entry, the mark of its collection. Undefined for a mark. */
-  readonly parent: string | undefined
-  /** A change that follows a commit must land some day; a guard is of no use later. */
-  readonly mustLand: boolean
-  readonly space?: Space | undefined
-  /** For the application, once the change has landed. */
-  readonly events?: readonly InvalidationEvent[] | undefined
-  /** Set from the store's reply. */
-  held?: boolean
-  ticket?: string | undefined
-}
 
 /** Changes the store, then waits until no process can serve what was removed. */
 export class Invalidator {
@@ -44,10 +30,14 @@ export class Invalidator {
 
   apply(change: Change): Promise<void> {
     const { isOff } = this.#parts.link
-    if (!isOff && change.space?.mode !== 'off') {
-      return (change.parent === undefined ? this.#marks : this.#entries).add(change, weightOf(change.offer?.data))
+    const { key, parent, space } = change.subject
+    if (!isOff && space?.mode !== 'off') {
+      return (parent === undefined ? this.#marks : this.#entries).add(
+        change,
+        WRITE_WEIGHT * weightOf(change.offer?.data),
+      )
     }
-    if (isOff) this.skippedMarks.add(change.parent ?? change.key)
+    if (isOff) this.skippedMarks.add(parent ?? key)
     change.held = true
     this.#tell([change])
     return Promise.resolve()
@@ -84,8 +74,8 @@ export class Invalidator {
 
   #tell(changes: readonly Change[]): void {
     for (const listener of this.listeners) {
-      for (const { events = [] } of changes) {
-        for (const event of events) (async () => listener(event))().catch(this.#parts.link.report)
+      for (const { told } of changes) {
+        for (const { event } of told) if (event) (async () => listener(event))().catch(this.#parts.link.report)
       }
     }
   }

@@ -1,37 +1,19 @@
-import type { InvalidationEvent } from './api.ts'
 import { reportedByLink } from './board.ts'
+import { Change, type Subject, withCompanions } from './change.ts'
 import { UnstaleError } from './errors.ts'
-import type { Change, Invalidator } from './invalidator.ts'
+import type { Invalidator } from './invalidator.ts'
 import type { Parts } from './parts.ts'
 import type { Timer } from './runtime.ts'
-import type { Space } from './space.ts'
-import type { Target } from './store.ts'
 
 export const RENEW_GUARDS_EVERY_MS = 3_000
 
 const MAX_OTHERS = 100
 
-/** What a write changes: an entry, or a mark on the board. */
-export interface Subject extends Pick<Change, 'key' | 'parent' | 'version'> {
-  /** Undefined for a tag. */
-  readonly space?: Space
-  readonly event?: InvalidationEvent
-  readonly contestant?: Contestant
-  /** A mark that changes whenever this entry does. */
-  readonly companion?: Subject | undefined
-}
-
-/** The part of a write-through in its entry's contest. */
-export interface Contestant {
-  readonly enter: Target['enter']
-  result?: { readonly data: Buffer; readonly ttlMs: number; readonly version: string | undefined }
-}
-
 interface Guard {
   readonly subject: Subject
   /** Those that named the same entry or mark later. */
   readonly others: Subject[]
-  ticket?: string | undefined
+  ticket: string | undefined
   /** Never rejects: resolves with the fault, if there was one. */
   placing: Promise<unknown>
   state: 'placing' | 'placed' | 'failed' | 'lost'
@@ -93,6 +75,7 @@ export class OpenWrite {
         const guard: Guard = {
           subject,
           others: known ? [known.subject, ...known.others] : [],
+          ticket: undefined,
           placing: NOT_YET,
           state: 'placing',
         }
@@ -114,9 +97,8 @@ export class OpenWrite {
 
   #place(guards: readonly Guard[]): Promise<unknown> {
     this.#renewalTimer ??= this.#parts.runtime.timer(RENEW_GUARDS_EVERY_MS, this.#renew)
-    const changes = guards.map(
-      (guard): Change => ({ ...this.#placement(guard), enter: guard.subject.contestant?.enter }),
-    )
+    const changes = guards.map((guard) => this.#placement(guard))
+    for (const change of changes) change.enter = change.subject.contestant?.enter
     const ended = (fault?: unknown): unknown => {
       for (const [index, guard] of guards.entries()) {
         guard.state = fault === undefined ? 'placed' : 'failed'
@@ -129,8 +111,20 @@ export class OpenWrite {
     return placing
   }
 
-  #placement({ subject: { key, parent, space } }: Guard): Change {
-    return { key, parent, space, guard: this.#token, mustLand: false }
+  #placement({ subject }: Guard, mustLand = false): Change {
+    const change = new Change(subject, mustLand)
+    change.guard = this.#token
+    return change
+  }
+
+  #removal({ subject, others, ticket }: Guard, mustLand: boolean): Change {
+    const change = new Change(subject, mustLand)
+    change.release = this.#token
+    // Whatever else named the entry inside this write may have changed the row again.
+    const result = ticket && others.length === 0 ? subject.contestant?.result : undefined
+    change.version = result?.version ?? others.findLast(({ version }) => version)?.version ?? subject.version
+    change.offer = result && { ticket: ticket as string, data: result.data, ttlMs: result.ttlMs }
+    return change
   }
 
   /** Placing a guard again extends it, or puts it back if the store has lost it. */
@@ -154,21 +148,10 @@ export class OpenWrite {
     // A callback that threw may have a commit still on its way, which only the guard can cover.
     const releases = isLast && !this.#hasThrown
     const mustLand = this.#hasRunCallback
-    const cleanup = this.#change(guards, ({ subject, others, ticket }) => {
-      const { key, parent, space, contestant } = subject
-      if (!releases) return { key, parent, space, mustLand, guard: this.#token, events: eventsOf(subject, others) }
-      // Whatever else named the entry inside this write may have changed the row again.
-      const result = ticket && others.length === 0 ? contestant?.result : undefined
-      return {
-        key,
-        parent,
-        space,
-        mustLand,
-        release: this.#token,
-        version: result?.version ?? [subject, ...others].findLast(({ version }) => version)?.version,
-        offer: result && { ticket: ticket as string, data: result.data, ttlMs: result.ttlMs },
-        events: mustLand ? eventsOf(subject, others) : undefined,
-      }
+    const cleanup = this.#change(guards, (guard) => {
+      const change = releases ? this.#removal(guard, mustLand) : this.#placement(guard, mustLand)
+      if (mustLand) change.told = guard.subject.space ? [guard.subject] : [guard.subject, ...guard.others]
+      return change
     })
     if (mustLand && isLast) for (const { subject } of guards) if (subject.space) subject.space.stats.invalidations++
     // The caller hears nothing of a failure here, or it might repeat a write that has committed.
@@ -194,20 +177,9 @@ export class OpenWrite {
   }
 }
 
-export function withCompanions(subjects: readonly Subject[]): Subject[] {
-  // The clear on leaving the mode `off` makes up for a companion too.
-  return subjects.flatMap((subject) =>
-    subject.companion && subject.space?.mode !== 'off' ? [subject, subject.companion] : subject,
-  )
-}
-
-/** Only tags that share a mark differ in their events. */
-function eventsOf(subject: Subject, others: readonly Subject[]): InvalidationEvent[] {
-  return (subject.space ? [subject] : [subject, ...others]).flatMap(({ event }) => event ?? [])
-}
-
 const NOT_YET = Promise.resolve(undefined)
 
+/** No entry's key starts with `#`. */
 function nameOf({ key, parent }: Subject): string {
-  return parent === undefined ? `mark ${key}` : `entry ${key}`
+  return parent === undefined ? `#${key}` : key
 }

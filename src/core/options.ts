@@ -149,20 +149,24 @@ const keyPolicies = new LRUCache<string, Policy>({ max: 100 })
 export function keyPolicy(load: (context: LoadContext) => unknown, options: KeyOptions<unknown>): Policy {
   requiredFunction(load, 'The loader of getOrLoad')
   checkNames(options, KEY_OPTIONS, 'getOrLoad')
-  const { tags, signal: _, ...settings } = options
-  const name = settingsName(settings)
-  const parsed = (name && keyPolicies.get(name)) || policy(settings, 'getOrLoad')
-  if (name) keyPolicies.set(name, parsed)
+  const { tags } = options
+  const name = settingsName(options)
+  let parsed = keyPolicies.get(name)
+  if (!parsed) {
+    parsed = policy({ ...options, tags: undefined }, 'getOrLoad')
+    if (name) keyPolicies.set(name, parsed)
+  }
   const list = tags === undefined || typeof tags === 'function' ? undefined : listOf(tags, 'Tags', 'BAD_TAG')
   const tagsOf: Policy['tags'] = typeof tags === 'function' ? (_, value) => tags(value) : list && (() => list)
   return { ...parsed, load: (_, context) => load(context), tags: tagsOf }
 }
 
 /** Empty unless every setting is plain. */
-function settingsName(settings: Record<string, unknown>): string {
+function settingsName(settings: KeyOptions<unknown>): string {
   let name = ''
   for (const option in settings) {
-    const value = settings[option]
+    if (option === 'tags' || option === 'signal') continue
+    const value = settings[option as keyof typeof settings]
     if (typeof value === 'string' || typeof value === 'number') name += `${option}=${value};`
     else if (value !== undefined) return ''
   }

@@ -1,4 +1,4 @@
-import { Batcher, weightOf } from './batcher.ts'
+import { Batcher, WRITE_WEIGHT, weightOf } from './batcher.ts'
 import { Claims } from './claims.ts'
 import { UnstaleError } from './errors.ts'
 import { Flights } from './flights.ts'
@@ -40,7 +40,8 @@ export class Reader {
     const { mode } = request.space
     if (mode === 'shadow' && request.purpose !== 'sample') void this.#shadow(request)
     else if (mode !== 'on' || request.purpose === 'sample') void this.#uncached.add(request)
-    else if (batcher.size < MAX_WAITING_READS) void batcher.add(request, request.policy.loadMany ? 1 : request.space.readWeight)
+    else if (batcher.size < MAX_WAITING_READS)
+      void batcher.add(request, request.policy.loadMany ? 1 : request.space.readWeight)
     else {
       const problem = `${MAX_WAITING_READS} reads are waiting for the store.`
       request.reject(new UnstaleError('OVERLOADED', problem, 'Await some reads before starting more.'))
@@ -75,7 +76,7 @@ export class Reader {
         unvouched.push(request)
         continue
       }
-      request.space.readWeight = weightOf(stored?.data)
+      request.space.readWeight = stored ? weightOf(stored.data) : WRITE_WEIGHT
       const outcome = stored ? serving.serve(request, stored, exchange) : 'rejected'
       if (outcome === 'rejected') misses.push(request)
       else if (request.missedAt === undefined) this.#countHit(request)

@@ -1,6 +1,7 @@
-import type { Change } from './invalidator.ts'
+import { Change } from './change.ts'
 import type { Parts } from './parts.ts'
 import type { Timer } from './runtime.ts'
+import type { Space } from './space.ts'
 
 const MAX_QUEUED_CHANGES = 10_000
 /** Of the tags that share one mark. */
@@ -28,24 +29,19 @@ export class Retries {
     return this.#entries.size + this.#marks.size
   }
 
-  add({ key, parent, space, release, version, events = [] }: Change): void {
+  add({ subject, release, version, told }: Change): void {
     const { link, near } = this.#parts
     if (!link.behind) near.empty()
     link.behind = true
+    const { key, parent, space } = subject
+    const retry = Object.assign(new Change(subject, false), { release, version, told })
     if (parent === undefined) {
-      const earlier = space ? [] : (this.#marks.get(key)?.events ?? [])
-      this.#marks.set(key, {
-        key,
-        parent,
-        release,
-        mustLand: false,
-        events: [...earlier, ...events].slice(-MAX_EVENTS),
-      })
-    } else if (this.#entries.size < MAX_QUEUED_CHANGES || this.#entries.has(key)) {
-      this.#entries.set(key, { key, parent, release, version, mustLand: false, events })
-    } else {
-      const event = space?.whole().event
-      this.#marks.set(parent, { key: parent, parent: undefined, mustLand: false, events: event && [event] })
+      if (!space) retry.told = [...(this.#marks.get(key)?.told ?? []), ...told].slice(-MAX_EVENTS)
+      this.#marks.set(key, retry)
+    } else if (this.#entries.size < MAX_QUEUED_CHANGES || this.#entries.has(key)) this.#entries.set(key, retry)
+    else {
+      const whole = (space as Space).whole()
+      this.#marks.set(parent, Object.assign(new Change(whole, false), { told: [whole] }))
     }
     this.#schedule()
   }
@@ -77,7 +73,7 @@ export class Retries {
     this.#pauseMs = FIRST_PAUSE_MS
     this.#parts.link.up = true
     for (const change of changes) {
-      const queue = change.parent === undefined ? this.#marks : this.#entries
+      const queue = change.subject.parent === undefined ? this.#marks : this.#entries
       // A change queued again since this attempt began stands for a later write.
       if (queue.get(change.key) === change) queue.delete(change.key)
     }

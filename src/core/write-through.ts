@@ -1,7 +1,7 @@
 import { reportedByLink } from './board.ts'
+import type { Contestant, Subject } from './change.ts'
 import { encodeEntry } from './entry.ts'
 import type { Internals } from './internals.ts'
-import type { Contestant, Subject } from './open-write.ts'
 import type { Lookup } from './request.ts'
 import { entryBuckets } from './tags.ts'
 import { MAX_VALUE_BYTES } from './values/index.ts'

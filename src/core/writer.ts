@@ -1,7 +1,8 @@
 import type { InvalidationEvent } from './api.ts'
+import { Change, type Subject, withCompanions } from './change.ts'
 import { UnstaleError } from './errors.ts'
-import { type Change, Invalidator } from './invalidator.ts'
-import { OpenWrite, type Subject, withCompanions } from './open-write.ts'
+import { Invalidator } from './invalidator.ts'
+import { OpenWrite } from './open-write.ts'
 import type { Parts } from './parts.ts'
 import type { AsyncContext } from './runtime.ts'
 import { GUARD_MS } from './store.ts'
@@ -48,9 +49,9 @@ export class Writer {
   /** Nothing is served until `subjects`, and the tags skipped while the cache was off, have been invalidated. */
   async makeUpFor(subjects: readonly Subject[]): Promise<void> {
     const { retries, skippedMarks } = this.#invalidator
-    for (const key of skippedMarks) retries.add({ key, parent: undefined, mustLand: true })
+    for (const key of skippedMarks) retries.add(new Change({ key, parent: undefined }, true))
     skippedMarks.clear()
-    for (const { key, parent } of subjects) retries.add({ key, parent, mustLand: true })
+    for (const subject of subjects) retries.add(new Change(subject, true))
     await this.#retryNow()
     if (retries.size === 0) return
     const remedy = 'It is retried in the background; until it lands, this process reads its loaders.'
@@ -119,7 +120,10 @@ export class Writer {
   }
 }
 
-function afterCommit({ key, parent, space, version, event }: Subject): Change {
-  if (space) space.stats.invalidations++
-  return { key, parent, space, version, mustLand: true, events: event && [event], held: false, ticket: undefined }
+function afterCommit(subject: Subject): Change {
+  if (subject.space) subject.space.stats.invalidations++
+  const change = new Change(subject, true)
+  change.version = subject.version
+  change.told = [subject]
+  return change
 }

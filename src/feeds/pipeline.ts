@@ -9,8 +9,9 @@
  *
  * After a fault nothing more is acknowledged or vouched for, and the source delivers the rest again.
  */
+
+import type { Subject } from '../core/change.ts'
 import { type Internals, type Moment, vouch } from '../core/internals.ts'
-import type { Subject } from '../core/open-write.ts'
 import { sleep } from '../core/waits.ts'
 import { nameOfSubject } from './rules.ts'
 

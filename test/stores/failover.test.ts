@@ -215,9 +215,7 @@ describe('old data never returns', { concurrency: 3 }, () => {
     await Promise.all(readers.map((reader) => reader.cached(1, 'new')))
   })
 
-  test('through a tag whose guard stands while the board migrates', {
-    todo: 'a new board drops its guards',
-  }, async (t) => {
+  test('through a tag whose guard stands while the board migrates', async (t) => {
     const cluster = await started(t, startCluster())
     const db = table({ 1: 'old' })
     const [writer, ...readers] = await everyClient(t, cluster.address, db)

@@ -23,6 +23,8 @@ export const MAX_VALUE_BYTES = 16 * 2 ** 20
 const FORMAT = 0x40
 const PACKED = 1
 const MARKED = 2
+/** JSON that needs no UTF-8 decoding. */
+const ASCII = 4
 const PACK_FROM_RECORDS_PER_SHAPE = 5
 const PACK_FROM_TEXT_LENGTH = 1_000
 const PACK_FROM_TEXT_PER_OBJECT = 100
@@ -47,15 +49,18 @@ export class Codec {
     const tree = lowering.run(value)
     const packs = lowering.hasBytes || packsFaster(lowering)
     const data = packs ? pack(tree, headroom + 1) : stringify(tree, headroom + 1)
-    data[headroom] = FORMAT | (packs ? PACKED : 0) | (lowering.hasMarks ? MARKED : 0)
+    data[headroom] = FORMAT | (packs ? PACKED : data[headroom]) | (lowering.hasMarks ? MARKED : 0)
     return { data, copy: lowering.hasMarks ? revive(tree, this.#types) : tree }
   }
 
   /** Throws on data that it cannot read. */
   decode(data: Buffer, offset: number): unknown {
     const flags = data[offset] ^ FORMAT
-    if (flags > (PACKED | MARKED)) throw new RangeError('Unknown value format')
-    const tree = flags & PACKED ? unpack(data, offset + 1) : JSON.parse(data.toString('utf8', offset + 1))
+    if (flags > (PACKED | MARKED | ASCII)) throw new RangeError('Unknown value format')
+    const tree =
+      flags & PACKED
+        ? unpack(data, offset + 1)
+        : JSON.parse(data.toString(flags & ASCII ? 'latin1' : 'utf8', offset + 1))
     return flags & MARKED ? revive(tree, this.#types) : tree
   }
 
@@ -69,10 +74,13 @@ export class Codec {
   }
 }
 
+/** Leaves its flag in the byte before the text. */
 function stringify(tree: unknown, headroom: number): Buffer {
   const text = JSON.stringify(tree)
-  const data = Buffer.allocUnsafe(headroom + Buffer.byteLength(text))
-  data.write(text, headroom)
+  const bytes = Buffer.byteLength(text)
+  const data = Buffer.allocUnsafe(headroom + bytes)
+  data[headroom - 1] = bytes === text.length ? ASCII : 0
+  data.write(text, headroom, bytes === text.length ? 'latin1' : 'utf8')
   return data
 }
 

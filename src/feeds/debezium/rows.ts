@@ -1,6 +1,6 @@
+import type { Subject } from '../../core/change.ts'
 import { tableText } from '../../core/dependencies.ts'
 import { UnstaleError } from '../../core/errors.ts'
-import type { Subject } from '../../core/open-write.ts'
 import type { Forms } from '../forms.ts'
 import { findColumn, type Watch } from '../rules.ts'
 import type { Change } from './events.ts'

@@ -1,4 +1,4 @@
-import type { Subject } from '../../core/open-write.ts'
+import type { Subject } from '../../core/change.ts'
 import type { Watch } from '../rules.ts'
 import { nameOfSubject } from '../rules.ts'
 

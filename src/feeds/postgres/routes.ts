@@ -1,4 +1,4 @@
-import type { Subject } from '../../core/open-write.ts'
+import type { Subject } from '../../core/change.ts'
 import { booleanForms, dateForms, decimalForms, type Forms, paddedForms, timeForms } from '../forms.ts'
 import { findColumn, type Watch } from '../rules.ts'
 import type { Table } from './catalog.ts'

@@ -27,17 +27,20 @@ export function readClaims(reply: unknown): Claim[] {
   const [letters, token, ...details] = reply as Buffer[]
   const leased: Claim = { kind: 'leased', token: token.toString('latin1') }
   let next = 0
-  return letters.toString('latin1').split('').map((letter): Claim => {
-    if (letter === 'l') return leased
-    if (letter === 'g' || letter === 'f') return { kind: letter === 'g' ? 'guarded' : 'full' }
-    const detail = details[next++]
-    if (letter === 'o' || letter === 'b')
-      return { kind: letter === 'o' ? 'leased' : 'busy', token: detail.toString('latin1') }
-    return {
-      kind: letter === 'v' ? 'value' : 'handoff',
-      stored: new StoredValue(detail, 8, detail.length, detail.readDoubleLE(0)),
-    }
-  })
+  return letters
+    .toString('latin1')
+    .split('')
+    .map((letter): Claim => {
+      if (letter === 'l') return leased
+      if (letter === 'g' || letter === 'f') return { kind: letter === 'g' ? 'guarded' : 'full' }
+      const detail = details[next++]
+      if (letter === 'o' || letter === 'b')
+        return { kind: letter === 'o' ? 'leased' : 'busy', token: detail.toString('latin1') }
+      return {
+        kind: letter === 'v' ? 'value' : 'handoff',
+        stored: new StoredValue(detail, 8, detail.length, detail.readDoubleLE(0)),
+      }
+    })
 }
 
 /** Leases taken together have one identity, so it is built once and copied. */
@@ -66,7 +69,8 @@ const EXPIRY_DIGITS = 13
 export function fillCall(fills: readonly Fill[], keys: string[]): Call {
   const pack = (stamp: string): [Buffer] => {
     const size = fills.reduce(
-      (sum, { data, version = '' }) => sum + 7 + EXPIRY_DIGITS + version.length + BODY_AT + IDENTITY_BYTES + (data?.length ?? 0),
+      (sum, { data, version = '' }) =>
+        sum + 7 + EXPIRY_DIGITS + version.length + BODY_AT + IDENTITY_BYTES + (data?.length ?? 0),
       0,
     )
     const packed = Buffer.allocUnsafe(size)

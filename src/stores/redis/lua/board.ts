@@ -47,7 +47,10 @@ local function openBoard(key, head)
   board = { epoch = micros, born = now, counter = 0, sequence = 0, tenures = 0, holders = {}, journals = {} }
   saveBoard()
   -- Field by field, since a migrating slot refuses to write to a key that the script has just deleted.
-  for _, field in ipairs(redis.call('HKEYS', key)) do if field ~= 'state' then redis.call('HDEL', key, field) end end
+  for _, field in ipairs(redis.call('HKEYS', key)) do
+    -- Guards only forbid, so they hold whoever wrote them.
+    if field ~= 'state' and field ~= 'guards' then redis.call('HDEL', key, field) end
+  end
   saveHead()
 end
 
