@@ -1,0 +1,142 @@
+import type { Cache } from '../core/api.ts'
+import type { Runtime } from '../core/runtime.ts'
+import { detached, newContext } from './context.ts'
+import type { Past } from './past.ts'
+import { badScenario } from './scenario.ts'
+import { textOf } from './text.ts'
+
+export interface Clock {
+  now: number
+}
+
+/** A call to the cache's server or to the database. */
+export interface Remote<T = unknown> {
+  readonly target: 'cache' | 'database'
+  /** Tells it from any other call that the process might have made. */
+  readonly signature: string
+  /** Makes it take effect. A result that is a promise must need no I/O. */
+  apply(): T | Promise<T>
+  /** For a timeline: what it did, given its result. */
+  describe(result: T): string
+  /** For a timeline: what it is. */
+  readonly name: string
+}
+
+/** A call between its two gates: its effect, and its reply. */
+export interface Exchange {
+  readonly serial: number
+  readonly remote: Remote
+  /** Undefined until it has taken effect. */
+  reply: { readonly result: unknown; readonly text: string } | undefined
+  resolve(result: unknown): void
+  reject(error: unknown): void
+}
+
+/** Something on its way to a process that is no reply. */
+export interface Message {
+  readonly signature: string
+  readonly text: string
+  deliver(): void
+}
+
+interface PendingTimer {
+  readonly at: number
+  readonly fire: () => void
+}
+
+/** One simulated process: what it waits for, and the runtime that the library gets in it. */
+export class SimulatedProcess {
+  readonly name: string
+  readonly runtime: Runtime
+  readonly caches: Cache[] = []
+  readonly exchanges: Exchange[] = []
+  /** The subscription's messages, which keep their order. */
+  readonly inbox: Message[] = []
+  /** Ends of others' loads that it may notice, in any order. */
+  readonly wakeUps: Message[] = []
+  /** Wake-ups that may yet come. */
+  expectedWakeUps = 0
+  isSubscribed = false
+  isDead = false
+  #past: Past
+  #reaction = ''
+  #serial = 0
+  readonly #clock: Clock
+  readonly #timers = new Set<PendingTimer>()
+  readonly #endOfTurn: (() => void)[] = []
+
+  constructor(name: string, index: number, clock: Clock, root: Past) {
+    this.name = name
+    this.#clock = clock
+    this.#past = root.after(name)
+    let issuedIds = 0
+    this.runtime = {
+      now: () => clock.now,
+      random: () => 0,
+      uniqueId: () => `${index}-${++issuedIds}`.padStart(12, '_'),
+      timer: (ms, fire) => {
+        const timer = { at: clock.now + Math.max(1, Math.ceil(ms)), fire }
+        this.#timers.add(timer)
+        return { cancel: () => void this.#timers.delete(timer) }
+      },
+      endOfTurn: (task) => this.#endOfTurn.push(task),
+      detached,
+      context: newContext,
+      warn() {},
+    }
+  }
+
+  /** Returns whether there was anything to do. */
+  endTurn(): boolean {
+    if (this.#endOfTurn.length === 0) return false
+    for (const task of this.#endOfTurn.splice(0)) detached(task)
+    return true
+  }
+
+  call<T>(remote: Remote<T>): Promise<T> {
+    this.did(remote.signature)
+    return new Promise((resolve, reject) => {
+      this.exchanges.push({ serial: ++this.#serial, remote, reply: undefined, resolve, reject } as Exchange)
+    })
+  }
+
+  /** Notes an input. Everything that can change the process's state must pass through here. */
+  told(input: string): void {
+    this.#past = this.#past.after(`${this.#clock.now} ${input}`)
+  }
+
+  /** Notes an output. */
+  did(output: string): void {
+    this.#reaction += `${output}\n`
+  }
+
+  /** Call once the process has finished reacting to an input. */
+  checkReaction(): void {
+    this.#past.reaction ??= this.#reaction
+    if (this.#past.reaction !== this.#reaction) {
+      throw badScenario(
+        `The scenario is not deterministic: process ${this.name} did two different things after the same replies.`,
+        'Keep its state inside app, and avoid Date, Math.random and variables that processes or runs share.',
+      )
+    }
+    this.#reaction = ''
+  }
+
+  get nextTimerAt(): number {
+    let next = Number.POSITIVE_INFINITY
+    if (!this.isDead) for (const { at } of this.#timers) if (at < next) next = at
+    return next
+  }
+
+  fireTimers(): void {
+    const due = [...this.#timers].filter(({ at }) => at <= this.#clock.now).sort((a, b) => a.at - b.at)
+    for (const timer of due) if (this.#timers.delete(timer)) detached(timer.fire)
+  }
+
+  fingerprint(): string {
+    let text = this.isDead ? `${this.#past.id} dead` : `${this.#past.id}`
+    for (const { serial, reply } of this.exchanges) text += ` ${serial}${reply ? `=${reply.text}` : ''}`
+    if (this.isDead || this.inbox.length + this.wakeUps.length === 0) return text
+    return text + textOf([this.inbox, this.wakeUps].map((messages) => messages.map(({ signature }) => signature)))
+  }
+}

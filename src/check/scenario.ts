@@ -1,0 +1,168 @@
+import type { Cache, CacheOptions } from '../core/api.ts'
+import { badOption, checkName, checkNames, listOf, oneOf, requiredFunction, wholeNumber } from '../core/checks.ts'
+import { type Duration, parseDuration } from '../core/duration.ts'
+import { UnstaleError } from '../core/errors.ts'
+
+// biome-ignore lint/suspicious/noExplicitAny: a row has whatever type the scenario gives it
+export type Row = any
+export type Rows = Readonly<Record<string, Row>>
+
+export interface Queries {
+  /** A copy of the row, or null. */
+  get<T = Row>(key: string): Promise<T>
+  /** The rows whose keys start with `prefix`, by key, in one query. */
+  scan<T = Row>(prefix: string): Promise<Record<string, T>>
+}
+
+export interface Transaction extends Queries {
+  set(key: string, row: Row): Promise<void>
+  delete(key: string): Promise<void>
+}
+
+/** Outside a transaction, each change is a commit of its own. */
+export interface Database extends Transaction {
+  /** Reads, changes and commits a row in one step, and returns the new row. */
+  update<T = Row>(key: string, change: (row: T) => T): Promise<T>
+  /** The changes become visible together, after `body` has resolved. It takes no locks. */
+  transaction<R>(body: (transaction: Transaction) => R | PromiseLike<R>): Promise<R>
+  /** A replica that is always as far behind as `lag` allows. */
+  replica(lag: Duration): Queries
+}
+
+/** Stands for any cache that processes share, such as Redis. */
+export interface PlainCache {
+  /** Undefined on a miss. */
+  get<T = Row>(key: string): Promise<T | undefined>
+  set(key: string, value: Row, ttl?: Duration): Promise<void>
+  delete(key: string): Promise<void>
+}
+
+/** All that a simulated process may use of the world outside it. */
+export interface Tools {
+  /** This process's name in `processes`. */
+  readonly process: string
+  readonly db: Database
+  readonly plainCache: PlainCache
+  /** The real library, on the simulated store. */
+  createCache(options?: Omit<CacheOptions, 'store'>): Cache
+  sleep(duration: Duration): Promise<void>
+  /** Simulated milliseconds. */
+  now(): number
+}
+
+type Calls = Readonly<Record<string, () => unknown>>
+
+export interface App {
+  /** What each returns is judged. */
+  readonly reads?: Calls | undefined
+  /** Once one has resolved, no read may begin that misses its commits. */
+  readonly writes?: Calls | undefined
+  /** Anything else. Like the others, a task may use `node:assert`. */
+  readonly tasks?: Calls | undefined
+}
+
+export const FAULTS = [
+  'lost-reply',
+  'late-request',
+  'duplicate',
+  'lost-message',
+  'eviction',
+  'flush',
+  'death',
+  'pause',
+] as const
+export type Fault = (typeof FAULTS)[number]
+
+/** Calls to make one after another: in every process, or in the named ones. */
+export type Sequence = readonly string[] | Readonly<Record<string, readonly string[]>>
+
+export interface Scenario {
+  readonly name: string
+  /** The database at the start. */
+  readonly rows?: Rows | undefined
+  /** Starts one process. It runs anew for every process of every schedule. */
+  app(tools: Tools): App | PromiseLike<App>
+  /**
+   * Each process's concurrent callers. A caller makes one call, or a list of them in order.
+   * Default: a process for each read, write and task.
+   */
+  readonly processes?: Readonly<Record<string, readonly (string | readonly string[])[]>> | undefined
+  /** Made before the callers start, without faults. */
+  readonly before?: Sequence | undefined
+  /** Made once the callers have ended, without faults. Default: every read, in each process that has made one. */
+  readonly after?: Sequence | undefined
+  /** `'No gap'` holds reads to a write from its commit on. Default: `'Fresh'`, from when it has resolved. */
+  readonly promise?: 'Fresh' | 'No gap' | undefined
+  /** For writes that leave invalidation to a feed: they may stay hidden for this long. */
+  readonly maxLag?: Duration | undefined
+  /** No value may be served later than this after it was last queried. */
+  readonly maxAge?: Duration | undefined
+  /** What a read should return, given the rows. Default: what it returns with an empty cache. */
+  readonly expected?: ((read: string, rows: Rows, process: string) => unknown) | undefined
+  /** The most faults in one schedule. Default: 0. */
+  readonly faults?: number | undefined
+  /** Default: all. */
+  readonly faultKinds?: readonly Fault[] | undefined
+  /** The lengths of the fault `pause`. Default: `['4s']`, which outlasts leases and the store's deadline. */
+  readonly pauses?: readonly Duration[] | undefined
+  /** `'sharded'` keeps entries and board apart, as Redis Cluster does. Default: `'single'`. */
+  readonly layout?: 'single' | 'sharded' | undefined
+}
+
+/** A scenario that has been checked, with its defaults filled in. */
+export interface Plan extends Pick<Scenario, 'name' | 'app' | 'before' | 'after' | 'expected'> {
+  readonly rows: Rows
+  readonly processes: Readonly<Record<string, readonly (readonly string[])[]>>
+  readonly promise: 'Fresh' | 'No gap'
+  readonly maxLagMs: number | undefined
+  readonly maxAgeMs: number | undefined
+  readonly faults: number
+  readonly faultKinds: ReadonlySet<Fault>
+  readonly pausesMs: readonly number[]
+  readonly layout: 'single' | 'sharded'
+}
+
+const MEMBERS: readonly (keyof Scenario)[] = [
+  ...(['name', 'rows', 'app', 'processes', 'before', 'after', 'promise', 'maxLag', 'maxAge', 'expected'] as const),
+  ...(['faults', 'faultKinds', 'pauses', 'layout'] as const),
+]
+
+export function badScenario(problem: string, remedy: string, cause?: unknown): UnstaleError {
+  return new UnstaleError('BAD_OPTION', problem, remedy, cause)
+}
+
+/** `processes` is empty if the scenario leaves it to the default. */
+export function planOf(scenario: Scenario): Plan {
+  checkNames(scenario, MEMBERS, 'a scenario')
+  const { rows = {}, processes = {}, before, after, expected, maxLag, maxAge } = scenario
+  const list = <T>(items: Iterable<T>, what: string): T[] => listOf(items, what, 'BAD_OPTION')
+  for (const [what, value] of Object.entries({ rows, processes })) {
+    if (Object.prototype.toString.call(value) !== '[object Object]') throw badOption(what, 'an object, by name', value)
+  }
+  for (const [what, sequence = []] of Object.entries({ before, after })) {
+    if (typeof sequence !== 'object' || sequence === null) throw badOption(what, 'a list of calls', sequence)
+    if (Array.isArray(sequence)) continue
+    checkNames(sequence, Object.keys(processes), what)
+    for (const calls of Object.values(sequence)) list(calls, `The calls in ${what}`)
+  }
+  const callersOf = (name: string): string[][] =>
+    list(processes[name], `The callers of process ${name}`).map((caller) => [caller].flat())
+  return {
+    name: checkName(scenario.name, 'The name of a scenario'),
+    app: requiredFunction(scenario.app, 'app of a scenario'),
+    rows,
+    processes: Object.fromEntries(Object.keys(processes).map((name) => [name, callersOf(name)])),
+    before,
+    after,
+    expected: expected === undefined ? undefined : requiredFunction(expected, 'expected'),
+    promise: oneOf(scenario.promise, ['Fresh', 'No gap'], 'promise'),
+    maxLagMs: maxLag === undefined ? undefined : parseDuration(maxLag, 'maxLag'),
+    maxAgeMs: maxAge === undefined ? undefined : parseDuration(maxAge, 'maxAge'),
+    faults: wholeNumber(scenario.faults ?? 0, 'faults', 0),
+    faultKinds: new Set(
+      list(scenario.faultKinds ?? FAULTS, 'faultKinds').map((kind) => oneOf(kind, FAULTS, 'A fault')),
+    ),
+    pausesMs: list(scenario.pauses ?? ['4s' as const], 'pauses').map((pause) => parseDuration(pause, 'A pause')),
+    layout: oneOf(scenario.layout, ['single', 'sharded'], 'layout'),
+  }
+}

@@ -1,0 +1,181 @@
+import { parseDuration } from '../core/duration.ts'
+import { readBasis, valueOffset } from '../core/entry.ts'
+import type { Claim, EntryRecord, Listener, Store, StoreSession } from '../core/store.ts'
+import { Codec } from '../core/values/index.ts'
+import type { MemoryBoard } from '../stores/memory/board.ts'
+import { MemoryStore } from '../stores/memory/store.ts'
+import type { Clock, SimulatedProcess } from './process.ts'
+import type { PlainCache, Plan, Row } from './scenario.ts'
+import { describeCall, keyName, type StoreCall, snapshotArguments } from './store-calls.ts'
+import { copyOf, show, showAll, textOf } from './text.ts'
+
+/** Something that the server did, for holding another store to the same answers. */
+export type ServerEvent =
+  | { readonly process: string; readonly call: StoreCall; readonly args: unknown[]; readonly result: unknown }
+  | { readonly lost: string }
+
+const SHARDED_TRUST_MS = 25
+export const BOARD = 'the board'
+export const EVERYTHING = 'everything'
+const CHANGES_COUNTS = new Set(['addCounts', 'takeCounts', 'dropCounts'])
+
+/** The cache's server: the memory store, and a plain key-value cache, each behind gates. */
+export class SimulatedServer {
+  readonly #clock: Clock
+  readonly #store: MemoryStore
+  readonly #plain = new Map<string, { readonly value: Row; readonly expiresAt: number }>()
+  readonly #onEvent: ((event: ServerEvent) => void) | undefined
+  /** Counters hide their state, so the calls that made it stand for it. */
+  #countsMadeBy = ''
+  #losses = 0
+
+  constructor(layout: Plan['layout'], clock: Clock, onEvent?: (event: ServerEvent) => void) {
+    this.#clock = clock
+    this.#onEvent = onEvent
+    const trustMs = layout === 'sharded' ? SHARDED_TRUST_MS : 0
+    this.#store = new MemoryStore({ maxBytes: 2 ** 30, trustMs, now: () => clock.now })
+  }
+
+  storeFor(process: SimulatedProcess): Store {
+    return { embedded: false, open: (prefix) => this.#open(process, this.#store.open(prefix)) }
+  }
+
+  plainCacheFor(process: SimulatedProcess): PlainCache {
+    const call = <T>(name: string, detail: unknown, apply: () => T, describe: (result: T) => string): Promise<T> =>
+      process.call({ target: 'cache', name, signature: name + textOf(detail), apply, describe })
+    return {
+      get: (key) => {
+        const apply = (): Row => {
+          const entry = this.#plain.get(key)
+          return entry && entry.expiresAt > this.#clock.now ? copyOf(entry.value) : undefined
+        }
+        return call('get', key, apply, (value) => `gets ${key}: ${value === undefined ? 'miss' : show(value)}`)
+      },
+      set: (key, given, ttl) => {
+        const value = copyOf(given)
+        const ttlMs = ttl === undefined ? Number.POSITIVE_INFINITY : parseDuration(ttl, 'The ttl of set')
+        const apply = (): void => void this.#plain.set(key, { value, expiresAt: this.#clock.now + ttlMs })
+        return call('set', [key, value, ttlMs], apply, () => `sets ${key} to ${show(value)}`)
+      },
+      delete: (key) => {
+        const apply = (): void => void this.#plain.delete(key)
+        return call('delete', key, apply, () => `deletes ${key}`)
+      },
+    }
+  }
+
+  /** What an eviction could take. */
+  evictable(): string[] {
+    return [...this.#entryKeys(), ...[...this.#plain.keys()].sort(), ...(this.#store.boards.size > 0 ? [BOARD] : [])]
+  }
+
+  /** Takes one of `evictable`, or `EVERYTHING`. Counters stay: they promise nothing once they are lost. */
+  lose(what: string): void {
+    this.#onEvent?.({ lost: what })
+    const { slots, guards, contests, tombstones } = this.#store.entries
+    for (const table of [slots, guards, contests, tombstones, this.#plain]) {
+      if (what === EVERYTHING) table.clear()
+      else table.delete(what)
+    }
+    if (what !== BOARD && what !== EVERYTHING) return
+    this.#store.loseBoards()
+    this.#losses++
+  }
+
+  fingerprint(): string {
+    const { entries, boards, listeners } = this.#store
+    let text = `${this.#losses}${this.#countsMadeBy}`
+    for (const key of this.#entryKeys()) {
+      text += textOf([key, entries.slots.peek(key), entries.guards.peek(key), entries.contests.peek(key)])
+      text += textOf(entries.tombstones.peek(key))
+    }
+    for (const board of boards.values()) text += textOf({ ...board, journals: journalsOf(board) })
+    for (const listening of listeners.values()) text += [...listening.keys()].sort()
+    return this.#plain.size > 0 ? text + textOf([...this.#plain].sort(([a], [b]) => (a < b ? -1 : 1))) : text
+  }
+
+  show(): string {
+    const { now } = this.#clock
+    const entries = this.#entryKeys().flatMap((key) => {
+      const records = this.#store.entries.inspect(key, now)
+      return records.length > 0 ? `${keyName(key)} = ${records.map(showRecord).join(' + ')}` : []
+    })
+    const plain = [...this.#plain].flatMap(([key, { value, expiresAt }]) =>
+      expiresAt > now ? `${key} = ${show(value)}` : [],
+    )
+    return showAll([...entries, ...plain])
+  }
+
+  #entryKeys(): string[] {
+    const { slots, guards, tombstones } = this.#store.entries
+    return [...new Set([...slots.keys(), ...guards.keys(), ...tombstones.keys()])].sort()
+  }
+
+  #open(process: SimulatedProcess, session: StoreSession): StoreSession {
+    const gated =
+      (call: StoreCall) =>
+      (...given: unknown[]): Promise<unknown> => {
+        const args =
+          call === 'listen' ? [given[0], queued(process, given[1] as Listener)] : snapshotArguments(call, given)
+        const apply = (): Promise<unknown> => {
+          if (CHANGES_COUNTS.has(call)) this.#countsMadeBy += textOf([this.#clock.now, call, args])
+          let reply = (session[call] as (...args: unknown[]) => Promise<unknown>)(...args)
+          if (call === 'acquire')
+            reply = reply.then((claims) => (claims as Claim[]).map((claim) => wakingLater(process, claim)))
+          if (this.#onEvent) void reply.then((result) => this.#onEvent?.({ process: process.name, call, args, result }))
+          return reply
+        }
+        const describe = (result: unknown): string => describeCall(call, args, result)
+        return process.call({ target: 'cache', name: call, signature: call, apply, describe })
+      }
+    const { acknowledge, close } = session
+    // Looked up on demand: a run uses few of a session's methods, and there are very many runs.
+    return new Proxy({ acknowledge, close } as StoreSession, {
+      get: (direct, name: keyof StoreSession) => direct[name] ?? gated(name as StoreCall),
+    })
+  }
+}
+
+/** Puts the subscription's messages into the process's inbox. */
+function queued(process: SimulatedProcess, { onNotice, onAcknowledgement }: Listener): Listener {
+  process.isSubscribed = true
+  const queue =
+    <T>(text: string, deliver: (message: T) => void) =>
+    (message: T): void =>
+      void process.inbox.push({ signature: textOf(message), text, deliver: () => deliver(message) })
+  return {
+    onNotice: onNotice && queue('a notice', onNotice),
+    onAcknowledgement: queue('an acknowledgement', onAcknowledgement),
+  }
+}
+
+/** A reader that waits for another's load may look again at any moment after that has ended. */
+function wakingLater(process: SimulatedProcess, claim: Claim): Claim {
+  if (claim.kind !== 'busy' || !claim.ended) return claim
+  const { ended, token } = claim
+  process.expectedWakeUps++
+  const wakeUp = (deliver: () => void): void =>
+    void ended.then(() => {
+      process.expectedWakeUps--
+      process.wakeUps.push({ signature: token, text: 'looks again', deliver })
+    })
+  return { ...claim, ended: new Promise(wakeUp) }
+}
+
+function journalsOf({ journals }: MemoryBoard): unknown[] {
+  return [...journals].map(([keyPrefix, journal]) => [
+    keyPrefix,
+    journal.expiresAt,
+    journal.read({ ...journal.read(undefined).next, at: 0 }),
+  ])
+}
+
+function showRecord({ kind, data }: EntryRecord): string {
+  if (kind !== 'value' || !data) return kind
+  try {
+    return show(new Codec(undefined).decode(data, valueOffset(readBasis(data))))
+  } catch {
+    // A filter, or a value that needs the application's own types.
+    return `${data.length} bytes`
+  }
+}

@@ -1,0 +1,459 @@
+/**
+ * One run of a scenario. Simulated code runs until it waits for something, and each thing that could happen next is a
+ * move: a caller begins, a call takes effect, a reply or message arrives, timers fire, time passes, or a fault strikes.
+ *
+ * Time passes by itself only while a caller waits and nothing is in flight. Anything slower is the fault `pause`.
+ */
+import { assembleCache } from '../assemble.ts'
+import { parseDuration } from '../core/duration.ts'
+import { UnstaleError } from '../core/errors.ts'
+import { RENEW_GUARDS_EVERY_MS } from '../core/open-write.ts'
+import { GUARD_MS } from '../core/store.ts'
+import { detached, newContext, settled } from './context.ts'
+import { SimulatedDatabase } from './database.ts'
+import { type Call, Judge, type Oracle } from './judge.ts'
+import type { Past } from './past.ts'
+import { type Exchange, type Remote, SimulatedProcess } from './process.ts'
+import { type App, badScenario, type Plan, type Sequence, type Tools } from './scenario.ts'
+import type { Problem, Run } from './search.ts'
+import { EVERYTHING, type ServerEvent, SimulatedServer } from './server.ts'
+import { keyName } from './store-calls.ts'
+import { show, textOf } from './text.ts'
+import type { Step } from './timeline.ts'
+
+/** What the runs of one search share. */
+export interface Setting {
+  readonly plan: Plan
+  /** Without one, reads are not judged. */
+  readonly oracle: Oracle | undefined
+  readonly root: Past
+  /** A short stand-in for a long text. */
+  intern(text: string): number
+  onEnd?(simulation: Simulation): void
+  onServerEvent?(event: ServerEvent): void
+}
+
+interface Caller {
+  readonly process: SimulatedProcess
+  readonly names: readonly string[]
+  begun: number
+  call: Call | undefined
+}
+
+/** A request that its sender no longer waits for. */
+interface Stray {
+  readonly process: SimulatedProcess
+  readonly remote: Remote
+  readonly id: string
+}
+
+interface Ending {
+  readonly call: Call
+  readonly isFailure: boolean
+  readonly value: unknown
+}
+
+/** Returns a promise if there is more to do before the processes may react. */
+type Move = () => unknown
+
+export const KINDS = ['reads', 'writes', 'tasks'] as const
+const CLOCK_LANE = 'clock'
+const SERVER_LANE = 'server'
+const CALL_DEADLINE_MS = 3_600_000
+const MAX_EVENTS = 20_000
+
+class ConnectionLost extends Error {}
+
+export class Simulation implements Run {
+  faults = 0
+  safeMove: number | undefined
+  length = 0
+  problem: Problem | undefined
+  readonly isVoid = false
+  readonly processes: SimulatedProcess[]
+  readonly apps = new Map<SimulatedProcess, App>()
+  readonly database: SimulatedDatabase
+  /** What the last read to end returned. */
+  lastRead: unknown
+  readonly #setting: Setting
+  readonly #plan: Plan
+  readonly #clock = { now: 0 }
+  readonly #server: SimulatedServer
+  readonly #judge: Judge
+  readonly #calling = newContext<Call>()
+  readonly #strays: Stray[] = []
+  readonly #endings: Ending[] = []
+  readonly #told = new Set<SimulatedProcess>()
+  #callers: Caller[] = []
+  #moves: Move[] = []
+  #faultsLeft = 0
+  #hasHadFault = false
+  #hasFinished = false
+  #steps: Step[] | undefined
+  #unshown: { readonly lane: string; readonly text: string }[] = []
+
+  constructor(setting: Setting) {
+    const { plan, root, onServerEvent } = setting
+    this.#setting = setting
+    this.#plan = plan
+    this.#server = new SimulatedServer(plan.layout, this.#clock, onServerEvent)
+    this.database = new SimulatedDatabase(plan.rows, this.#clock)
+    this.#judge = new Judge(plan, this.#clock, this.database)
+    this.processes = Object.keys(plan.processes).map((name, at) => new SimulatedProcess(name, at, this.#clock, root))
+  }
+
+  async start(steps?: Step[]): Promise<this> {
+    for (const process of this.processes) this.#startApp(process)
+    await this.#settle()
+    await this.#runAlone()
+    if (this.apps.size < this.processes.length) throw uncontrolled('app')
+    this.#steps = steps
+    await this.#runInOrder(this.#plan.before ?? [])
+    if (!this.problem) steps?.splice(0)
+    this.length = 0
+    this.#faultsLeft = this.#plan.faults
+    this.#callers = this.processes.flatMap((process) =>
+      this.#plan.processes[process.name].map((names) => ({ process, names, begun: 0, call: undefined })),
+    )
+    this.#offerMoves()
+    return this
+  }
+
+  get moves(): number {
+    return this.#moves.length
+  }
+
+  async take(move: number): Promise<void> {
+    const pending = this.#moves[move]()
+    if (pending instanceof Promise) await pending
+    await this.#settle()
+    this.#offerMoves()
+  }
+
+  fingerprint(): string {
+    const { intern } = this.#setting
+    let text = `${this.#clock.now} ${this.#faultsLeft} ${intern(this.#server.fingerprint())} ${intern(this.#judge.fingerprint())}`
+    for (const process of this.processes) text += ` ${intern(process.fingerprint())}`
+    let calls = this.#strays.map(({ id }) => id).join()
+    for (const { call } of this.#callers) calls += call ? `|${call.start} ${call.isGuarded}` : '|'
+    return `${text} ${intern(calls)}`
+  }
+
+  #startApp(process: SimulatedProcess): void {
+    const { runtime } = process
+    const tools: Tools = {
+      process: process.name,
+      db: this.database.connect(process, () => {
+        const call = this.#calling.current()
+        return (version) => this.#judge.committed(call, version)
+      }),
+      plainCache: this.#server.plainCacheFor(process),
+      createCache: (options) => {
+        const cache = assembleCache({ ...options, store: this.#server.storeFor(process) }, runtime)
+        process.caches.push(cache)
+        return cache
+      },
+      sleep: (duration) => new Promise((resolve) => runtime.timer(parseDuration(duration, 'A sleep'), resolve)),
+      now: runtime.now,
+    }
+    this.#told.add(process)
+    const call = { process, name: 'app' } as Call
+    detached(async () => this.#plan.app(tools)).then(
+      (app) => this.apps.set(process, app),
+      (value) => this.#endings.push({ call, isFailure: true, value }),
+    )
+  }
+
+  /** Makes the calls one at a time, in one fixed order of events. */
+  async #runInOrder(sequence: Sequence): Promise<void> {
+    const order = Array.isArray(sequence)
+      ? this.processes.map(({ name }) => [name, sequence])
+      : Object.entries(sequence)
+    for (const [name, names] of order as [string, string[]][]) {
+      const process = this.processes.find((candidate) => candidate.name === name) as SimulatedProcess
+      this.#callers = [{ process, names, begun: 0, call: undefined }]
+      await this.#runAlone()
+    }
+  }
+
+  async #runAlone(): Promise<void> {
+    for (let move = this.#nextAlone(); move; move = this.#nextAlone()) {
+      const pending = move()
+      if (pending instanceof Promise) await pending
+      await this.#settle()
+    }
+  }
+
+  /** What is in flight comes before the next call. */
+  #nextAlone(): Move | undefined {
+    return this.problem ? undefined : this.#ordinaryMoves()[0]
+  }
+
+  async #finish(): Promise<void> {
+    const { after, processes } = this.#plan
+    const checks = [...this.apps].map(([{ name }, { reads = {} }]) => ({ name, reads: Object.keys(reads) }))
+    const readers = checks.filter(({ name, reads }) => processes[name].flat().some((call) => reads.includes(call)))
+    const readsOf = ({ name, reads }: (typeof checks)[0]): [string, string[]] => [name, reads]
+    this.#hasFinished = true
+    await this.#runInOrder(after ?? Object.fromEntries((readers.length > 0 ? readers : checks).map(readsOf)))
+    this.#setting.onEnd?.(this)
+  }
+
+  #offerMoves(): void {
+    this.faults = 0
+    this.safeMove = undefined
+    this.#moves = this.problem || this.#hasFinished ? [] : this.#ordinaryMoves()
+    if (this.problem || this.#hasFinished) return
+    if (this.#moves.length === 0) this.#moves.push(() => this.#finish())
+    if (this.#faultsLeft === 0) return
+    const faults = this.#faultMoves()
+    this.safeMove = undefined
+    this.faults = faults.length
+    for (const fault of faults) {
+      this.#moves.push(() => {
+        this.#faultsLeft--
+        this.#hasHadFault = true
+        return fault()
+      })
+    }
+  }
+
+  #ordinaryMoves(): Move[] {
+    const moves: Move[] = []
+    let isBusy = false
+    let waiting: Call | undefined
+    let nextTimerAt = Number.POSITIVE_INFINITY
+    for (const process of this.processes) {
+      const first = moves.length
+      for (const exchange of process.exchanges) {
+        if (!exchange.reply) moves.push(() => this.#takeEffect(process, exchange))
+        else if (!process.isDead) moves.push(() => this.#reply(process, exchange))
+      }
+      isBusy ||= moves.length > first
+      if (process.isDead) continue
+      if (process.inbox.length > 0) moves.push(() => this.#deliver(process, 'inbox', 0))
+      for (let at = 0; at < process.wakeUps.length; at++) moves.push(() => this.#deliver(process, 'wakeUps', at))
+      const timerAt = process.nextTimerAt
+      if (timerAt <= this.#clock.now) moves.push(() => this.#fireTimers(process))
+      nextTimerAt = Math.min(nextTimerAt, timerAt)
+      isBusy ||= moves.length > first
+      for (const caller of this.#callers) {
+        if (caller.process !== process) continue
+        if (caller.call) waiting = caller.call
+        else if (caller.begun < caller.names.length) moves.push(() => this.#begin(caller))
+      }
+      // Nothing else can reach this process first, and an earlier reply only ends a write sooner, which is stricter.
+      const isAlone = moves.length === first + 1 && !process.isSubscribed && process.expectedWakeUps === 0
+      if (isAlone && process.exchanges[0]?.reply) this.safeMove = first
+    }
+    if (waiting && !isBusy) {
+      if (nextTimerAt === Number.POSITIVE_INFINITY) throw uncontrolled(waiting.name)
+      const call = waiting
+      moves.push(() => this.#waitUntil(nextTimerAt, call))
+    }
+    for (const stray of this.#strays) moves.push(() => this.#landStray(stray))
+    return moves
+  }
+
+  #faultMoves(): Move[] {
+    const { faultKinds: kinds, pausesMs } = this.#plan
+    const moves: Move[] = []
+    for (const process of this.processes.filter(({ isDead }) => !isDead)) {
+      for (const exchange of process.exchanges.filter(({ remote }) => remote.target === 'cache')) {
+        const { reply, remote, serial } = exchange
+        const stray = { process, remote, id: `${process.name} ${serial}` }
+        if (reply && kinds.has('lost-reply')) moves.push(() => this.#fail(process, exchange, 'loses the reply to'))
+        if (!reply && kinds.has('late-request')) {
+          moves.push(() => {
+            this.#strays.push(stray)
+            this.#fail(process, exchange, 'gives up on')
+          })
+        }
+        if (reply && kinds.has('duplicate')) {
+          moves.push(() => {
+            this.#strays.push(stray)
+            this.#note(process.name, `FAULT: sends its ${remote.name} twice`)
+          })
+        }
+      }
+      if (process.inbox.length > 0 && kinds.has('lost-message')) {
+        moves.push(() => this.#note(process.name, `FAULT: never gets ${process.inbox.shift()?.text}`))
+      }
+      const isAtWork = process.isSubscribed || this.#callers.some((caller) => caller.process === process && caller.call)
+      if (isAtWork && kinds.has('death')) {
+        moves.push(() => {
+          process.isDead = true
+          this.#note(process.name, 'FAULT: dies')
+        })
+      }
+    }
+    const evictable = this.#server.evictable()
+    if (kinds.has('eviction')) for (const what of evictable) moves.push(() => this.#lose(what))
+    if (kinds.has('flush') && evictable.length > 0) moves.push(() => this.#lose(EVERYTHING))
+    if (kinds.has('pause')) for (const ms of pausesMs) moves.push(() => this.#pause(ms))
+    return moves
+  }
+
+  #begin(caller: Caller): void {
+    const { process } = caller
+    const name = caller.names[caller.begun++]
+    const app = this.apps.get(process)
+    const kind = KINDS.find((candidate) => Object.hasOwn(app?.[candidate] ?? {}, name))
+    if (!app || !kind) {
+      throw badScenario(
+        `Process ${process.name} has no call ${show(name)}.`,
+        'Return it from app in reads, writes or tasks.',
+      )
+    }
+    const call = this.#judge.begin(process, name, kind)
+    caller.call = call
+    this.#tell(process, `begin ${this.#callers.filter((other) => other.process === process).indexOf(caller)} ${name}`)
+    this.#note(process.name, `${name} begins`)
+    const ended = (isFailure: boolean) => (value: unknown) => {
+      caller.call = undefined
+      this.#endings.push({ call, isFailure, value })
+    }
+    detached(() => this.#calling.run(call, () => app[kind]?.[name]())).then(ended(false), ended(true))
+  }
+
+  async #takeEffect(process: SimulatedProcess, exchange: Exchange): Promise<void> {
+    const result = await exchange.remote.apply()
+    exchange.reply = { result, text: textOf(result) }
+    if (process.isDead) remove(process.exchanges, exchange)
+    this.#note(process.name, this.#steps ? exchange.remote.describe(result) : '')
+  }
+
+  async #landStray(stray: Stray): Promise<void> {
+    remove(this.#strays, stray)
+    const result = await stray.remote.apply()
+    this.#note(stray.process.name, this.#steps ? `(late) ${stray.remote.describe(result)}` : '')
+  }
+
+  #reply(process: SimulatedProcess, exchange: Exchange): void {
+    remove(process.exchanges, exchange)
+    this.#tell(process, `${exchange.serial}=${exchange.reply?.text}`)
+    // A reply that directly follows its call would only lengthen the timeline.
+    const isPrompt = process.exchanges.length === 0 && this.#steps?.at(-1)?.lane === process.name
+    if (isPrompt) this.length++
+    else this.#note(process.name, `gets the reply to its ${exchange.remote.name}`)
+    exchange.resolve(exchange.reply?.result)
+  }
+
+  #fail(process: SimulatedProcess, exchange: Exchange, verb: string): void {
+    remove(process.exchanges, exchange)
+    this.#tell(process, `${exchange.serial} failed`)
+    this.#note(process.name, `FAULT: ${verb} its ${exchange.remote.name}`)
+    exchange.reject(new ConnectionLost('The connection was lost'))
+  }
+
+  #deliver(process: SimulatedProcess, queue: 'inbox' | 'wakeUps', at: number): void {
+    const [{ signature, text, deliver }] = process[queue].splice(at, 1)
+    this.#tell(process, `${queue} ${signature}`)
+    this.#note(process.name, queue === 'inbox' ? `gets ${text}` : text)
+    detached(deliver)
+  }
+
+  #fireTimers(process: SimulatedProcess): void {
+    this.#tell(process, 'timers')
+    this.#note(process.name, 'runs its timers')
+    process.fireTimers()
+  }
+
+  #waitUntil(at: number, { name, beganAt }: Call): void {
+    this.#note(CLOCK_LANE, `${at - this.#clock.now} ms pass`)
+    this.#clock.now = at
+    if (at > beganAt + CALL_DEADLINE_MS)
+      this.problem = { promise: 'Bounded', message: `${name} has not settled after an hour.` }
+  }
+
+  #pause(ms: number): void {
+    this.#note(CLOCK_LANE, `FAULT: everything stands still for ${ms} ms`)
+    this.#clock.now += ms
+    // With several faults, pauses and lost renewals add up.
+    if (ms * this.#plan.faults >= GUARD_MS - RENEW_GUARDS_EVERY_MS) this.#judge.guardsMayBeLost()
+  }
+
+  #lose(what: string): void {
+    this.#note(SERVER_LANE, `FAULT: loses ${keyName(what)}`)
+    this.#server.lose(what)
+    this.#judge.guardsMayBeLost()
+  }
+
+  #tell(process: SimulatedProcess, input: string): void {
+    process.told(input)
+    this.#told.add(process)
+  }
+
+  #note(lane: string, text: string): void {
+    if (++this.length > MAX_EVENTS) {
+      throw badScenario(`A schedule has not ended after ${MAX_EVENTS} events.`, 'Bound its loops, or sleep in them.')
+    }
+    if (this.#steps) this.#unshown.push({ lane, text })
+  }
+
+  /** Lets the processes react to the last move, and judges the calls that end. */
+  async #settle(): Promise<void> {
+    for (let isBusy = true; isBusy; ) {
+      await settled()
+      isBusy = false
+      for (const process of this.#told) isBusy = process.endTurn() || isBusy
+    }
+    if (this.#endings.length > 0)
+      for (const ending of this.#endings.splice(0)) if (!this.problem) await this.#end(ending)
+    if (!this.problem) for (const process of this.#told) process.checkReaction()
+    this.#told.clear()
+    if (!this.#steps) return
+    const state = { database: this.database.show(), cache: this.#server.show() }
+    for (const { lane, text } of this.#unshown.splice(0)) this.#steps.push({ lane, text, state, isStale: false })
+  }
+
+  async #end({ call, isFailure, value }: Ending): Promise<void> {
+    const { process, name, kind } = call
+    if (isFailure) return this.#failed(call, value)
+    // `write` resolves even if its cleanup has failed, and *Fresh* then holds only once that has landed.
+    const hasLanded = kind !== 'writes' || process.caches.every((cache) => cache.health().pendingInvalidations === 0)
+    this.#judge.end(call, hasLanded ? 'ok' : 'unknown')
+    if (kind !== 'reads') {
+      process.did(`${name} ends`)
+      return this.#note(process.name, `${name} ends`)
+    }
+    const text = textOf(value)
+    process.did(`${name} returns ${text}`)
+    this.lastRead = value
+    this.#note(process.name, this.#steps ? `${name} returns ${show(value)}` : '')
+    const { oracle } = this.#setting
+    if (oracle) this.problem = await this.#judge.judgeRead(call, value, text, oracle)
+  }
+
+  #failed(call: Call, error: unknown): void {
+    const { name, process } = call
+    const { code, message = String(error), matcherResult } = Object(error)
+    if (code === 'ERR_ASSERTION' || matcherResult || Object(error).name === 'AssertionError') {
+      this.problem = { promise: 'Assertion', message: `${name}: ${message}` }
+    } else if (!this.#hasHadFault || !(error instanceof ConnectionLost || error instanceof UnstaleError)) {
+      if (code === 'LOAD_TIMEOUT') throw uncontrolled(`The loader of ${name}`)
+      throw badScenario(
+        `${name} threw: ${message.replace(/\.?$/, '.')}`,
+        'Catch the errors that the scenario expects.',
+        error,
+      )
+    }
+    this.#judge.end(call, 'failed')
+    process.did(`${name} fails`)
+    this.#note(process.name, `${name} fails`)
+  }
+}
+
+export function uncontrolled(
+  who: string,
+  what = 'waits for something that the explorer does not control',
+): UnstaleError {
+  return badScenario(
+    `${who} ${what}.`,
+    'Use only the db, caches and sleep that app is given; real I/O cannot be reordered.',
+  )
+}
+
+function remove<T>(items: T[], item: T): void {
+  items.splice(items.indexOf(item), 1)
+}
