@@ -2,27 +2,15 @@ import assert from 'node:assert/strict'
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
-import { after, before, describe, test } from 'node:test'
+import { describe, test } from 'node:test'
 import pg from 'pg'
 import { defineCounter, postgresCounter } from '../../src/write-behind/index.ts'
 import { startApp } from '../stores/app.ts'
 import { CLIENTS } from '../support/clients.ts'
-import { startPostgres } from '../support/postgres.ts'
 import { startProxy } from '../support/proxy.ts'
 import { startCluster, startSingle } from '../support/topologies.ts'
 import { until } from '../support/wait.ts'
-
-const servers = {}
-let postgres
-let pool
-before(async () => {
-  ;[postgres, servers.single, servers.cluster] = await Promise.all([startPostgres(), startSingle(), startCluster()])
-  pool = new pg.Pool({ connectionString: postgres.url })
-})
-after(async () => {
-  await pool.end()
-  await Promise.all([postgres, ...Object.values(servers)].map((server) => server.stop()))
-})
+import { pool, postgres, servers } from './servers.ts'
 
 let names = 0
 async function startCounter(t, address, { name = `c${names++}`, clientName = CLIENTS[0], cache, ...options } = {}) {
