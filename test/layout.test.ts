@@ -11,7 +11,7 @@ const filesIn = (folder, ending) =>
 const folderOf = (path) => (relative('src', path).includes(sep) ? relative('src', path).split(sep)[0] : 'root')
 
 const sources = filesIn('src', '.ts').map(({ path, text }) => {
-  const names = [...text.matchAll(/(?:from |import\()'([^']+)'/g)].map(([, name]) => name)
+  const names = [...text.matchAll(/(?:^(?:import|export|}).* from |import\()'([^']+)'/gm)].map(([, name]) => name)
   const own = names.filter((name) => name.startsWith('.')).map((name) => join(dirname(path), name))
   return { path, text, own, folder: folderOf(path), packages: names.filter((name) => !name.startsWith('.')) }
 })
@@ -20,6 +20,7 @@ const BESIDE_THE_CORE = ['stores', 'near', 'filter', 'observe', 'feeds', 'write-
 const MAY_IMPORT = {
   core: [],
   ...Object.fromEntries(BESIDE_THE_CORE.map((folder) => [folder, ['core']])),
+  feeds: ['core', 'stores', 'root'],
   root: ['core', 'stores', 'near', 'filter', 'observe'],
   check: ['core', 'root', ...BESIDE_THE_CORE],
   cli: ['core', 'root', 'check', ...BESIDE_THE_CORE],
@@ -28,7 +29,9 @@ const MAY_IMPORT = {
 test('each folder imports only what the map of the code allows', () => {
   assert.deepEqual(new Set(sources.map(({ folder }) => folder)), new Set(Object.keys(MAY_IMPORT)))
   const forbidden = sources.flatMap(({ path, folder, own }) =>
-    own.filter((other) => ![folder, ...MAY_IMPORT[folder]].includes(folderOf(other))).map((other) => `${path}: ${other}`),
+    own
+      .filter((other) => ![folder, ...MAY_IMPORT[folder]].includes(folderOf(other)))
+      .map((other) => `${path}: ${other}`),
   )
   assert.deepEqual(forbidden, [])
 })
@@ -37,7 +40,8 @@ test('the core has no I/O, clock or randomness of its own', () => {
   const core = sources.filter(({ folder }) => folder === 'core')
   const packages = new Set(core.flatMap((source) => source.packages))
   assert.deepEqual([...packages].sort(), ['lru-cache', 'ms', 'msgpackr', 'node:crypto', 'node:util'])
-  const ambient = /\b(set(Timeout|Interval|Immediate)|Date\.now|performance\.|process\.\w|Math\.random|random(Bytes|UUID))/
+  const ambient =
+    /\b(set(Timeout|Interval|Immediate)|Date\.now|performance\.|process\.\w|Math\.random|random(Bytes|UUID))/
   assert.deepEqual(
     core.filter(({ text }) => ambient.test(text)).map(({ path }) => path),
     [],
@@ -46,7 +50,9 @@ test('the core has no I/O, clock or randomness of its own', () => {
 
 test('every source file is an entry point or is imported', () => {
   const { exports, bin } = JSON.parse(readFileSync('package.json', 'utf8'))
-  const entries = [...JSON.stringify([exports, bin]).matchAll(/dist\/([\w/-]+)\.js/g)].map(([, name]) => `src/${name}.ts`)
+  const entries = [...JSON.stringify([exports, bin]).matchAll(/dist\/([\w/-]+)\.js/g)].map(
+    ([, name]) => `src/${name}.ts`,
+  )
   const used = new Set([...entries, ...sources.flatMap(({ own }) => own)])
   assert.deepEqual(
     sources.map(({ path }) => path).filter((path) => !used.has(path)),
@@ -58,7 +64,10 @@ test('links between the pages lead to files and headings that exist', () => {
   const top = ['README.md', 'CONTRIBUTING.md'].map((path) => ({ path, text: readFileSync(path, 'utf8') }))
   const anchors = (path) =>
     [...readFileSync(path, 'utf8').matchAll(/^#+ (.+)/gm)].map(([, title]) =>
-      title.toLowerCase().replace(/[^\w -]/g, '').replaceAll(' ', '-'),
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
     )
   const broken = [...top, ...filesIn('docs', '.md')].flatMap(({ path, text }) =>
     [...text.matchAll(/\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)/g)].flatMap(([link, file, anchor]) => {

@@ -1,8 +1,4 @@
-/** What the feeds need of a `pg` pool or client. */
-export interface Queryable {
-  // biome-ignore lint/suspicious/noExplicitAny: each query knows its own columns
-  query(text: string, values?: any[]): Promise<{ rows: any[] }>
-}
+import type { Queryable } from '../core/queryable.ts'
 
 /** Asks PostgreSQL whether other connections see a commit yet. */
 export class Visibility {

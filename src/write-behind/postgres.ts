@@ -1,5 +1,5 @@
 import { checkName, requiredFunction } from '../core/checks.ts'
-import type { Queryable } from '../feeds/visibility.ts'
+import type { Queryable } from '../core/queryable.ts'
 import type { CounterTable } from './api.ts'
 
 // The lock is for processes that start together: IF NOT EXISTS alone lets them collide.

@@ -1,6 +1,6 @@
 import type { Duration } from '../../core/duration.ts'
+import type { Queryable } from '../../core/queryable.ts'
 import type { RedisClient } from '../../stores/redis/index.ts'
-import type { Queryable } from '../visibility.ts'
 
 /** JSON text, its bytes, the parsed event, or a record with that as its `value`. Null is a tombstone. */
 export type DebeziumMessage = string | Uint8Array | object | null

@@ -1,6 +1,6 @@
 import type { LoadContext } from '../../core/api.ts'
 import type { Duration } from '../../core/duration.ts'
-import type { Queryable } from '../visibility.ts'
+import type { Queryable } from '../../core/queryable.ts'
 
 export interface PostgresFeedOptions {
   /** The primary: a URL, the settings of a `pg` client, or a `pg` pool to take the settings from. */

@@ -1,5 +1,5 @@
 import { UnstaleError } from '../../core/errors.ts'
-import type { Queryable } from '../visibility.ts'
+import type { Queryable } from '../../core/queryable.ts'
 import { parseLsn } from './lsn.ts'
 
 export interface Position {
