@@ -6,6 +6,7 @@ import type { Case, Settings } from './harness/case.ts'
 import { profiled } from './harness/profile.ts'
 import { LIBRARIES } from './harness/race.ts'
 import { formatCase, formatSummary, isMet, type Result, scoreOf } from './harness/report.ts'
+import { writePage } from './page/write.ts'
 
 const list = (text: string, earlier: string[] = []) => [...earlier, ...text.split(',').map((item) => item.trim())]
 
@@ -20,15 +21,23 @@ const program = new Command('npm run bench --')
   .option('-l, --library <names>', `only these of ${LIBRARIES.join(', ')}`, list)
   .option('-r, --rounds <n>', 'timed rounds', positive, 3)
   .option('-s, --seconds <n>', "length of one library's turn in a throughput case", positive, 0.25)
-  .addOption(new Option('--client <name>', 'the client under unstale').choices(['ioredis', 'redis']).default('ioredis'))
+  .addOption(
+    new Option('--client <name>', 'the client under unstale')
+      .choices(['ioredis', 'redis', 'iovalkey'])
+      .default('ioredis'),
+  )
   .option('--profile', 'write a CPU profile of unstale for each case, and print its top')
+  .option('--write', 'keep the results, and redraw docs/performance.md and its chart from all that are kept')
+  .option('--redraw', 'only redraw them')
   .option('--list', 'name the cases')
   .option('--json', 'print every sample as JSON')
   .parse()
 const flags = program.opts()
 
 const folder = new URL('./cases/', import.meta.url)
-const modules = await Promise.all(readdirSync(folder).map((file) => import(new URL(file, folder).href)))
+const FIRST = ['redis.ts', 'near.ts', 'mixes.ts']
+const files = [...new Set([...FIRST, ...readdirSync(folder)])]
+const modules = await Promise.all(files.map((file) => import(new URL(file, folder).href)))
 const allCases: Case[] = modules.flatMap((module) => module.default)
 
 function casesNamed(name: string): Case[] {
@@ -48,11 +57,22 @@ for (const library of settings.libraries) {
   if (!LIBRARIES.includes(library)) program.error(`There is no library "${library}". See --help.`)
 }
 if (flags.list) {
-  for (const { name, title } of cases) console.log(`${name.padEnd(20)}${title}`)
+  for (const { name, title } of cases) console.log(`${name.padEnd(22)}${title}`)
   process.exit()
 }
+const names = allCases.map(({ name }) => name)
+if (flags.redraw) {
+  writePage([], names)
+  process.exit()
+}
+if (flags.write && (flags.library || flags.profile)) program.error('--write needs every library, and no profiler.')
 
-const machine = { cpu: `${cpus()[0]?.model} (${process.arch})`, cores: availableParallelism(), node: process.version }
+const model = cpus()[0]?.model ?? 'unknown'
+const machine = {
+  cpu: `${process.arch}${model === 'unknown' ? '' : ` (${model})`}`,
+  cores: availableParallelism(),
+  node: process.version,
+}
 let redisVersion: string | undefined
 
 async function runCase(subject: Case): Promise<Result> {
@@ -69,11 +89,20 @@ async function runCase(subject: Case): Promise<Result> {
   }
 }
 
+const conditions = (): string =>
+  `${machine.cores} cores of ${machine.cpu}, Node ${machine.node}, Redis ${redisVersion} on loopback, unstale on ${settings.client}. ` +
+  `Medians (and ranges) of ${settings.rounds} rounds of ${flags.seconds} s.`
+
 const results: Result[] = []
 for (const subject of cases) {
+  const startedAt = performance.now()
   const result = await runCase(subject)
   results.push(result)
-  console[flags.json ? 'error' : 'log'](formatCase(result))
+  // After each case, so that an interrupted run keeps what it has measured.
+  if (flags.write) writePage([{ ...result, conditions: conditions() }], names)
+  console[flags.json ? 'error' : 'log'](
+    `${formatCase(result)}\n  (${Math.round((performance.now() - startedAt) / 1000)} s)`,
+  )
 }
 
 const output = flags.json
@@ -86,10 +115,7 @@ const output = flags.json
         comparisons: result.comparisons.map((comparison) => ({ ...comparison, met: isMet(comparison) })),
       })),
     })
-  : `${formatSummary(results)}
-
-Medians (and ranges) of ${settings.rounds} rounds; unstale on ${settings.client}.
-${machine.cores} cores of ${machine.cpu}, Node ${machine.node}, Redis ${redisVersion}.`
+  : `${formatSummary(results)}\n\n${conditions()}`
 
 // A missed target is a result; a wrong answer is a failure. A failed case may have left connections open.
 const failed = results.some(({ error, figures }) => error || figures.some(({ wrong }) => wrong))

@@ -1,0 +1,58 @@
+import assert from 'node:assert/strict'
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { fileURLToPath, pathToFileURL } from 'node:url'
+import type { Case } from '../harness/case.ts'
+import { median } from '../harness/numbers.ts'
+import { race } from '../harness/race.ts'
+import { BUILD } from '../libraries/unstale.ts'
+
+const BEGIN = /^ {4}#begin\(.*?^ {4}}/ms
+const COUNTING = /if \([^\n]*stats\.[^;]*;|stats\.\w+\+\+;/g
+/** The difference is small, so it takes many short turns to show. */
+const SPLIT = 4
+
+/** Copies the build to where it still finds its dependencies, and takes the counting out of its reads. */
+function copyWithoutCounting(folder: string): void {
+  cpSync(fileURLToPath(BUILD), folder, { recursive: true })
+  const file = `${folder}/core/collection.js`
+  const source = readFileSync(file, 'utf8')
+  const stripped = source.replace(BEGIN, (method) => method.replace(COUNTING, ''))
+  assert.ok(
+    stripped !== source && !BEGIN.exec(stripped)?.[0].includes('stats.'),
+    `#begin has changed: update ${import.meta.url}.`,
+  )
+  writeFileSync(file, stripped)
+}
+
+export default {
+  name: 'near-counting',
+  title: 'What statistics cost a near hit',
+  profilesItself: true,
+  async run({ url }, settings) {
+    const folder = mkdtempSync(fileURLToPath(new URL('../.scratch-', BUILD)))
+    try {
+      copyWithoutCounting(folder)
+      const entrants = (['copy', 'shared'] as const).flatMap((near) => {
+        const entrant = { url, library: 'unstale', operation: 'hit', callers: 1, near } as const
+        const label = near === 'copy' ? 'own copy' : 'frozen'
+        return [
+          { ...entrant, label },
+          { ...entrant, label: `${label}, not counted`, build: `${pathToFileURL(folder)}/` },
+        ]
+      })
+      const figures = await race(this.name, entrants, {
+        ...settings,
+        rounds: settings.rounds * SPLIT,
+        durationMs: settings.durationMs / SPLIT,
+      })
+      const comparisons = [0, 2].map((index) => {
+        const [counted, uncounted] = figures.slice(index)
+        const extra = counted.samples.map((rate, round) => 100 * (uncounted.samples[round] / rate - 1))
+        return { label: `extra time, ${counted.label}`, value: median(extra), unit: '%', atMost: 5 }
+      })
+      return { figures, comparisons }
+    } finally {
+      rmSync(folder, { recursive: true })
+    }
+  },
+} satisfies Case
