@@ -31,7 +31,7 @@ after(async () => {
 
 async function run(cwd, program, ...args) {
   const env = { ...process.env, REDIS_URL: redis.url }
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env }).catch((error) => {
+  const { stdout } = await promisify(execFile)(program, args, { cwd, env, timeout: 180_000 }).catch((error) => {
     throw new Error(`${error.message}\n${error.stdout}`)
   })
   return stdout.trim()
@@ -118,7 +118,7 @@ test('the two builds work together, whichever makes the cache', async () => {
 })
 
 test('a CommonJS Jest suite passes under fake timers', async () => {
-  const options = ['--json', '--runInBand', '--no-watchman', '--config', '{ "transform": {} }']
+  const options = ['--json', '--runInBand', '--forceExit', '--no-watchman', '--config', '{ "transform": {} }']
   const results = JSON.parse(await node(withPeers, binOf('jest', TOOLS), ...options))
   assert.deepEqual([results.numPassedTests, results.numTotalTests], [5, 5])
 })

@@ -46,7 +46,7 @@ test("values made outside Jest's realm come back as ordinary ones", async () => 
   for (let read = 0; read < 3; read++) expect(await rows.get(1)).toStrictEqual(row)
 })
 
-test('a real Redis answers with time stopped', async () => {
+test('with a real Redis, reads settle with time stopped, and writes with time advancing', async () => {
   // The client itself needs real timers to connect.
   jest.useRealTimers()
   const redis = new Redis(process.env.REDIS_URL)
@@ -56,6 +56,8 @@ test('a real Redis answers with time stopped', async () => {
     const cache = createCache({ store: redisStore(redis), prefix: 'jest' })
     const counts = counting(cache)
     expect([await counts.get(1), await counts.get(1)]).toEqual([1, 1])
+    // A write may have to wait out a near lease, which takes time to pass.
+    jest.setTimerTickMode({ mode: 'interval' })
     await counts.write(1, async () => {})
     expect(await counts.get(1)).toBe(2)
     await cache.close()
