@@ -25,7 +25,8 @@ const SET_UPS: Record<string, Partial<Application> & { library: string }> = {
   unstale: OURS,
   'unstale, near, write': { ...OURS, ...NEAR, guarded: true },
   'unstale, write': { ...OURS, guarded: true },
-  'bentocache, near': { library: 'bentocache', ...NEAR },
+  // With `serialize: false`, its reads throw once the bus has expired an entry.
+  'bentocache, near': { library: 'bentocache', ...NEAR, near: 'copy' },
   'cacheable, near': { library: 'cacheable', ...NEAR },
   'node-redis, near': { library: 'node-redis', ...NEAR },
   cacheable: { library: 'cacheable' },

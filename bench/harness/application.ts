@@ -4,6 +4,7 @@ import pg from 'pg'
 import { type LibraryOptions, openLibrary } from '../libraries/library.ts'
 import { nowMs, range, zipf } from './numbers.ts'
 import { profiled } from './profile.ts'
+import type { Value } from './values.ts'
 
 export const IDS = 10_000
 export const POOL_SIZE = 5
@@ -35,17 +36,20 @@ export async function serve(application: Application) {
   const selectOne = prepared('one', `select * from ${table} where id = $1`)
   const selectMany = prepared('many', `select * from ${table} where id = any($1)`)
   const update = prepared('update', `update ${table} set version = version + 1 where id = $1 returning version`)
+  const rowsById = async (ids: number[]) => new Map((await selectMany(ids)).map((row) => [row.id, row]))
+  /** Only while the cache is first filled, which it shortens. */
+  let prefetched: Map<number, Value> | undefined
   let loads = 0
   const library = await openLibrary(application.library, {
     ...application,
     async load(id) {
       loads++
-      return (await selectOne(id))[0]
+      return prefetched?.get(id) ?? (await selectOne(id))[0]
     },
     loadMany: application.withLoadMany
       ? async (ids) => {
           loads += ids.length
-          return new Map((await selectMany(ids)).map((row) => [row.id, row]))
+          return rowsById(ids)
         }
       : undefined,
   })
@@ -94,7 +98,9 @@ export async function serve(application: Application) {
     /** The two processes of a set-up each load half of the rows. */
     async fill() {
       const ids = range(IDS).filter((id) => id % 2 === application.seed % 2)
+      prefetched = await rowsById(ids)
       while (ids.length > 0) await Promise.all(ids.splice(0, 64).map(library.get))
+      prefetched = undefined
     },
     /** Reads of the last run that gave a version older than a write that had finished before they began. */
     countStale(writes: Finished[]): number {

@@ -86,9 +86,10 @@ export async function serve(assignment: Assignment) {
     const before = loads
     await task()
     const loaded = loads - before
-    if (feature === 'stale' || feature === 'sample')
-      assert.ok(loads > ids || total.ms < 200, 'Nothing was loaded in the background.')
-    else if (loaded !== expected()) throw new Error(`It loaded ${loaded} times instead of ${expected()}.`)
+    if (feature === 'stale' || feature === 'sample') {
+      assert.ok(loaded < total.operations / 2, 'Most reads were loaded.')
+      assert.ok(loads > ids, 'Nothing was loaded in the background.')
+    } else if (loaded !== expected()) throw new Error(`It loaded ${loaded} times instead of ${expected()}.`)
   }
 
   /** A closed loop. `perform` and `check` get the operation's number. */
