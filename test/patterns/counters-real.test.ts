@@ -66,7 +66,10 @@ describe('flushers in other processes', { concurrency: true }, () => {
     const { address } = servers.single
     const { counter } = await startCounter(t, address)
     const flushers = [0, 1].map(() => startFlusher(t, address, counter.name))
-    await Promise.all(flushers.map((flusher) => once(flusher, 'message')))
+    for (const [first] of await Promise.all(
+      flushers.map((one) => Promise.race([once(one, 'message'), once(one, 'exit')])),
+    ))
+      assert.equal(first, 'ready')
     let rounds = 0
     await until(async () => {
       await Promise.all(IDS.map((id) => counter.increment(id)))
