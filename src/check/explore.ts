@@ -88,7 +88,7 @@ async function refusingRealIo<T>(task: () => Promise<T>): Promise<T> {
 function boundsOf({ processes, faults, faultKinds, layout }: Plan): string {
   const count = (amount: number, noun: string, plural = `${noun}s`): string =>
     `${amount} ${amount === 1 ? noun : plural}`
-  const callers = Object.values(processes)
+  const callers = Object.values(processes).filter((own) => own.length > 0)
   return [
     count(callers.length, 'process', 'processes'),
     count(callers.flat(2).length, 'call'),

@@ -123,7 +123,8 @@ export class Judge {
       text += `${rows}${committedAt} ${maxAgeMs ? queriedAt : ''}`
     }
     for (const { call, version } of this.#commits) {
-      text += `|${version} ${call.process.name} ${call.name} ${call.outcome} ${call.isGuarded} ${this.#open.has(call)}`
+      const isRunning = this.#open.has(call) && !call.process.isDead
+      text += `|${version} ${call.outcome} ${call.isGuarded} ${isRunning && call.process.name + call.name}`
     }
     return text
   }

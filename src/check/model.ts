@@ -11,7 +11,7 @@ export type Sight = 'hit' | 'near hit' | 'refused fill' | 'shared load' | 'filte
 
 /** One process alone, which makes the given calls on an empty cache. */
 function runAlone(plan: Plan, process: string, before: string[], rows = plan.rows): Promise<Simulation> {
-  const alone = { ...plan, rows, before, processes: { [process]: [] } }
+  const alone = { ...plan, rows, before, after: [], processes: { [process]: [] } }
   return new Simulation({ plan: alone, oracle: undefined, root: new Past(), intern: () => 0 }).start()
 }
 
@@ -61,7 +61,7 @@ function noteSights({ processes }: Simulation, seen: Set<Sight>): void {
       unloaded += stats.misses - stats.loads
     }
   }
-  if (unloaded > 0 && !processes.some(({ isDead }) => isDead)) seen.add('shared load')
+  if (unloaded > 0 && !processes.some(({ isDead, hasExited }) => isDead && !hasExited)) seen.add('shared load')
 }
 
 export function modelOf(plan: Plan, seen: Set<Sight>, onServerEvent?: Setting['onServerEvent']): Model {

@@ -42,6 +42,7 @@ export interface Message {
 interface PendingTimer {
   readonly at: number
   readonly fire: () => void
+  readonly keepsAlive: boolean
 }
 
 /** One simulated process: what it waits for, and the runtime that the library gets in it. */
@@ -58,6 +59,7 @@ export class SimulatedProcess {
   expectedWakeUps = 0
   isSubscribed = false
   isDead = false
+  hasExited = false
   #past: Past
   #reaction = ''
   #serial = 0
@@ -74,8 +76,8 @@ export class SimulatedProcess {
       now: () => clock.now,
       random: () => 0,
       uniqueId: () => `${index}-${++issuedIds}`.padStart(12, '_'),
-      timer: (ms, fire) => {
-        const timer = { at: clock.now + Math.max(1, Math.ceil(ms)), fire }
+      timer: (ms, fire, keepsAlive = false) => {
+        const timer = { at: clock.now + Math.max(1, Math.ceil(ms)), fire, keepsAlive }
         this.#timers.add(timer)
         return { cancel: () => void this.#timers.delete(timer) }
       },
@@ -122,6 +124,18 @@ export class SimulatedProcess {
     this.#reaction = ''
   }
 
+  /** As Node would once its callers are done, though not with an invalidation still to land. */
+  exitIfIdle(): void {
+    if (this.isSubscribed || this.exchanges.length > 0) return
+    for (const { keepsAlive } of this.#timers) if (keepsAlive) return
+    this.hasExited = !this.hasPendingInvalidations
+    this.isDead = this.hasExited
+  }
+
+  get hasPendingInvalidations(): boolean {
+    return this.caches.some((cache) => cache.health().pendingInvalidations > 0)
+  }
+
   get nextTimerAt(): number {
     let next = Number.POSITIVE_INFINITY
     if (!this.isDead) for (const { at } of this.#timers) if (at < next) next = at
@@ -134,7 +148,7 @@ export class SimulatedProcess {
   }
 
   fingerprint(): string {
-    let text = this.isDead ? `${this.#past.id} dead` : `${this.#past.id}`
+    let text = this.isDead && this.exchanges.length === 0 ? '' : `${this.#past.id} ${this.isDead}`
     for (const { serial, reply } of this.exchanges) text += ` ${serial}${reply ? `=${reply.text}` : ''}`
     if (this.isDead || this.inbox.length + this.wakeUps.length === 0) return text
     return text + textOf([this.inbox, this.wakeUps].map((messages) => messages.map(({ signature }) => signature)))

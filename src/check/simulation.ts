@@ -53,6 +53,8 @@ interface Ending {
   readonly value: unknown
 }
 
+type Order = readonly (readonly [process: SimulatedProcess, calls: readonly string[]])[]
+
 /** Returns a promise if there is more to do before the processes may react. */
 type Move = () => unknown
 
@@ -85,7 +87,9 @@ export class Simulation implements Run {
   readonly #endings: Ending[] = []
   readonly #told = new Set<SimulatedProcess>()
   #callers: Caller[] = []
+  #after: Order = []
   #moves: Move[] = []
+  #justBegun: SimulatedProcess | undefined
   #faultsLeft = 0
   #hasHadFault = false
   #hasFinished = false
@@ -103,17 +107,19 @@ export class Simulation implements Run {
   }
 
   async start(steps?: Step[]): Promise<this> {
-    for (const process of this.processes) this.#startApp(process)
-    await this.#settle()
-    await this.#runAlone()
-    if (this.apps.size < this.processes.length) throw uncontrolled('app')
+    const { processes, before = [], after } = this.#plan
+    const isNeededLater = ({ name }: SimulatedProcess): boolean =>
+      after !== undefined && Object.hasOwn(after, name) && processes[name].length === 0
+    await this.#startApps(this.processes.filter((process) => !isNeededLater(process)))
+    this.#after = after ? this.#orderOf(after) : this.#readsOfReaders()
     this.#steps = steps
-    await this.#runInOrder(this.#plan.before ?? [])
+    await this.#runInOrder(this.#orderOf(before))
     if (!this.problem) steps?.splice(0)
     this.length = 0
+    this.#justBegun = undefined
     this.#faultsLeft = this.#plan.faults
     this.#callers = this.processes.flatMap((process) =>
-      this.#plan.processes[process.name].map((names) => ({ process, names, begun: 0, call: undefined })),
+      processes[process.name].map((names) => ({ process, names, begun: 0, call: undefined })),
     )
     this.#offerMoves()
     return this
@@ -124,6 +130,7 @@ export class Simulation implements Run {
   }
 
   async take(move: number): Promise<void> {
+    this.#justBegun = undefined
     const pending = this.#moves[move]()
     if (pending instanceof Promise) await pending
     await this.#settle()
@@ -135,8 +142,34 @@ export class Simulation implements Run {
     let text = `${this.#clock.now} ${this.#faultsLeft} ${intern(this.#server.fingerprint())} ${intern(this.#judge.fingerprint())}`
     for (const process of this.processes) text += ` ${intern(process.fingerprint())}`
     let calls = this.#strays.map(({ id }) => id).join()
-    for (const { call } of this.#callers) calls += call ? `|${call.start} ${call.isGuarded}` : '|'
+    for (const { call, process } of this.#callers)
+      calls += call && !process.isDead ? `|${call.start} ${call.isGuarded}` : '|'
     return `${text} ${intern(calls)}`
+  }
+
+  #orderOf(sequence: Sequence): Order {
+    if (Array.isArray(sequence)) return this.processes.map((process) => [process, sequence])
+    return Object.entries(sequence).map(([name, calls]) => [
+      this.processes.find((one) => one.name === name) as SimulatedProcess,
+      calls,
+    ])
+  }
+
+  /** Every read, in the processes that make one; in all, if none does. */
+  #readsOfReaders(): Order {
+    const all = [...this.apps].map(([process, { reads = {} }]) => [process, Object.keys(reads)] as const)
+    const readers = all.filter(([{ name }, reads]) =>
+      this.#plan.processes[name].flat().some((call) => reads.includes(call)),
+    )
+    return readers.length > 0 ? readers : all
+  }
+
+  async #startApps(processes: readonly SimulatedProcess[]): Promise<void> {
+    this.#callers = []
+    for (const process of processes) this.#startApp(process)
+    await this.#settle()
+    await this.#runAlone()
+    if (!this.problem && !processes.every((process) => this.apps.has(process))) throw uncontrolled('app')
   }
 
   #startApp(process: SimulatedProcess): void {
@@ -153,7 +186,7 @@ export class Simulation implements Run {
         process.caches.push(cache)
         return cache
       },
-      sleep: (duration) => new Promise((resolve) => runtime.timer(parseDuration(duration, 'A sleep'), resolve)),
+      sleep: (duration) => new Promise((resolve) => runtime.timer(parseDuration(duration, 'A sleep'), resolve, true)),
       now: runtime.now,
     }
     this.#told.add(process)
@@ -165,12 +198,9 @@ export class Simulation implements Run {
   }
 
   /** Makes the calls one at a time, in one fixed order of events. */
-  async #runInOrder(sequence: Sequence): Promise<void> {
-    const order = Array.isArray(sequence)
-      ? this.processes.map(({ name }) => [name, sequence])
-      : Object.entries(sequence)
-    for (const [name, names] of order as [string, string[]][]) {
-      const process = this.processes.find((candidate) => candidate.name === name) as SimulatedProcess
+  async #runInOrder(order: Order): Promise<void> {
+    for (const [process, names] of order) {
+      if (!this.apps.has(process)) await this.#startApps([process])
       this.#callers = [{ process, names, begun: 0, call: undefined }]
       await this.#runAlone()
     }
@@ -190,20 +220,19 @@ export class Simulation implements Run {
   }
 
   async #finish(): Promise<void> {
-    const { after, processes } = this.#plan
-    const checks = [...this.apps].map(([{ name }, { reads = {} }]) => ({ name, reads: Object.keys(reads) }))
-    const readers = checks.filter(({ name, reads }) => processes[name].flat().some((call) => reads.includes(call)))
-    const readsOf = ({ name, reads }: (typeof checks)[0]): [string, string[]] => [name, reads]
     this.#hasFinished = true
-    await this.#runInOrder(after ?? Object.fromEntries((readers.length > 0 ? readers : checks).map(readsOf)))
+    await this.#runInOrder(this.#after)
     this.#setting.onEnd?.(this)
   }
 
   #offerMoves(): void {
     this.faults = 0
     this.safeMove = undefined
-    this.#moves = this.problem || this.#hasFinished ? [] : this.#ordinaryMoves()
+    this.#moves = []
     if (this.problem || this.#hasFinished) return
+    // What a process went through no longer matters once it has gone, so many states become one.
+    for (const process of this.processes) if (!process.isDead && !this.#hasCallsLeft(process)) process.exitIfIdle()
+    this.#moves = this.#ordinaryMoves()
     if (this.#moves.length === 0) this.#moves.push(() => this.#finish())
     if (this.#faultsLeft === 0) return
     const faults = this.#faultMoves()
@@ -216,6 +245,13 @@ export class Simulation implements Run {
         return fault()
       })
     }
+  }
+
+  #hasCallsLeft(wanted: SimulatedProcess): boolean {
+    return (
+      this.#callers.some(({ process, call, begun, names }) => process === wanted && (call || begun < names.length)) ||
+      this.#after.some(([process]) => process === wanted)
+    )
   }
 
   #ordinaryMoves(): Move[] {
@@ -242,9 +278,11 @@ export class Simulation implements Run {
         if (caller.call) waiting = caller.call
         else if (caller.begun < caller.names.length) moves.push(() => this.#begin(caller))
       }
-      // Nothing else can reach this process first, and an earlier reply only ends a write sooner, which is stricter.
+      // If nothing else can reach the process, an earlier reply only ends a write sooner, and a call that begins just
+      // before its first effect only begins a read later. Both are stricter.
       const isAlone = moves.length === first + 1 && !process.isSubscribed && process.expectedWakeUps === 0
-      if (isAlone && process.exchanges[0]?.reply) this.safeMove = first
+      const [exchange] = process.exchanges
+      if (isAlone && exchange && (exchange.reply || process === this.#justBegun)) this.safeMove = first
     }
     if (waiting && !isBusy) {
       if (nextTimerAt === Number.POSITIVE_INFINITY) throw uncontrolled(waiting.name)
@@ -307,6 +345,7 @@ export class Simulation implements Run {
     }
     const call = this.#judge.begin(process, name, kind)
     caller.call = call
+    this.#justBegun = process
     this.#tell(process, `begin ${this.#callers.filter((other) => other.process === process).indexOf(caller)} ${name}`)
     this.#note(process.name, `${name} begins`)
     const ended = (isFailure: boolean) => (value: unknown) => {
@@ -411,8 +450,7 @@ export class Simulation implements Run {
     const { process, name, kind } = call
     if (isFailure) return this.#failed(call, value)
     // `write` resolves even if its cleanup has failed, and *Fresh* then holds only once that has landed.
-    const hasLanded = kind !== 'writes' || process.caches.every((cache) => cache.health().pendingInvalidations === 0)
-    this.#judge.end(call, hasLanded ? 'ok' : 'unknown')
+    this.#judge.end(call, kind === 'writes' && process.hasPendingInvalidations ? 'unknown' : 'ok')
     if (kind !== 'reads') {
       process.did(`${name} ends`)
       return this.#note(process.name, `${name} ends`)

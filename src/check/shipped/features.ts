@@ -1,0 +1,166 @@
+import assert from 'node:assert/strict'
+import { defineCounter } from '../../write-behind/index.ts'
+import type { App, Scenario, Tools } from '../scenario.ts'
+import { inBothLayouts, onOneRow, TTL_MS } from './rows.ts'
+
+const LAG_MS = 300
+const WINDOW_MS = 30_000
+
+const writingThrough = (isVersioned: boolean): ReturnType<typeof onOneRow> =>
+  onOneRow({ ttl: TTL_MS, rowVersion: isVersioned ? (version) => version : undefined }, ({ rows, bump }) => ({
+    writes: { writeThrough: () => rows.writeThrough(1, bump) },
+  }))
+
+const tombstoned = onOneRow(
+  ({ db }) => ({ ttl: TTL_MS, rowVersion: (version) => version, load: () => db.replica(LAG_MS).get('row') }),
+  ({ rows, bump, sleep }) => ({
+    writes: { tombstone: () => bump().then((rowVersion) => rows.invalidate(1, { rowVersion })) },
+    // While the replica lags its answers are old, so they are not judged. None may stay in the cache.
+    tasks: { load: () => rows.get(1), catchUp: () => sleep(LAG_MS) },
+  }),
+)
+
+const revalidating = onOneRow({ ttl: TTL_MS, staleWhileRevalidate: WINDOW_MS })
+const refreshing = onOneRow({ ttl: TTL_MS, refreshAhead: 2_000 }, ({ sleep }) => ({
+  tasks: { almostExpire: () => sleep(TTL_MS - 1_000) },
+}))
+
+const staleIfError = onOneRow(
+  ({ db, now }) => ({
+    ttl: TTL_MS,
+    staleIfError: WINDOW_MS,
+    load: () => db.get('row').then((row) => (now() > TTL_MS && row === 0 ? Promise.reject(new Error('down')) : row)),
+  }),
+  ({ rows, db }) => ({
+    // The one stale answer that is allowed is 0, and a failure is no answer at all.
+    reads: { get: () => rows.get(1).catch(() => db.get('row')) },
+  }),
+)
+
+const filtered = onOneRow(
+  ({ db }) => ({
+    ttl: TTL_MS,
+    filter: { notFound: null as never, ids: async () => ((await db.get('row')) === null ? [] : [1]) },
+  }),
+  ({ sleep, rows, bump }) => ({
+    writes: { clear: () => bump().then(() => rows.clear()) },
+    tasks: { wait: () => sleep('4s') },
+  }),
+)
+
+/** Each process is a release of its own, and reads the row with its own name on it. */
+function releases({ process, db, createCache }: Tools): App {
+  const load = async (_: number): Promise<string> => `${process} ${await db.get('row')}`
+  const rows = createCache({ shape: process }).define('row', { load, ttl: TTL_MS })
+  return {
+    reads: { get: () => rows.get(1) },
+    writes: { write: () => rows.write(1, () => db.update('row', (version) => version + 1)) },
+  }
+}
+
+function tenants({ db, createCache }: Tools): App {
+  const cache = createCache({ scope: () => undefined })
+  const rows = cache.define('row', { load: (_: number, { scope = '' }) => db.get(scope), ttl: TTL_MS })
+  const get = (scope: string) => () => cache.withScope(scope, () => rows.get(1))
+  return {
+    reads: { getA: get('a'), getB: get('b') },
+    writes: { writeA: () => cache.withScope('a', () => db.set('a', 'a1').then(() => rows.invalidate(1))) },
+  }
+}
+
+/** One increment of 1 is acknowledged before the callers start, and `add` makes one of 10. */
+function counting({ db, createCache }: Tools): App {
+  type Totals = { total: number; applied: string[] }
+  const counter = defineCounter(createCache(), 'views', {
+    flushEvery: false,
+    load: () => db.get<Totals>('views'),
+    flush: ({ id, increments: [{ by }] }) =>
+      db.update<Totals>('views', (row) =>
+        row.applied.includes(id) ? row : { total: row.total + by, applied: [...row.applied, id] },
+      ),
+  })
+  const expect = (total: number, allowed: number[]): void => assert(allowed.includes(total), `the count is ${total}`)
+  return {
+    tasks: {
+      first: () => counter.increment(1),
+      add: () => counter.increment(1, 10).then(() => db.set('acknowledged', true)),
+      flush: () => counter.flush(),
+      count: async () => expect(await counter.get(1), [1, 11]),
+      async audit() {
+        await counter.flush()
+        expect((await db.get<Totals>('views')).total, (await db.get('acknowledged')) ? [11] : [1, 11])
+      },
+    },
+  }
+}
+
+const counter = (name: string, cast: Partial<Scenario>): Scenario => ({
+  name,
+  rows: { views: { total: 0, applied: [] } },
+  app: counting,
+  before: { auditor: ['first'] },
+  after: { auditor: ['count', 'audit'] },
+  ...cast,
+  processes: { ...cast.processes, auditor: [] },
+})
+
+const twoWriters = { reader: ['get'], writer: ['writeThrough'], 'second writer': ['writeThrough'] }
+const readerAndWriter = { reader: ['get'], writer: ['invalidate'] }
+const withFilter = { rows: {}, before: { reader: ['get', 'wait'] }, after: { reader: ['get'] } }
+
+export const FEATURES: readonly Scenario[] = [
+  writingThrough(false)('write-through-race', { processes: twoWriters, promise: 'No gap' }),
+  writingThrough(true)('row-version', { processes: twoWriters, promise: 'No gap' }),
+  writingThrough(true)('write-through-mixed', {
+    processes: { writer: ['writeThrough'], 'second writer': ['invalidate'] },
+  }),
+  writingThrough(true)('write-through-fault', {
+    processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] },
+    faults: 1,
+  }),
+  tombstoned('tombstone', {
+    processes: { reader: ['load'], writer: ['tombstone'] },
+    after: { reader: ['catchUp', 'get'] },
+  }),
+  revalidating('stale-while-revalidate', {
+    processes: { ...readerAndWriter, 'second reader': ['get'] },
+    before: { reader: ['get', 'expire'] },
+    maxAge: TTL_MS + WINDOW_MS,
+  }),
+  refreshing('refresh-ahead', {
+    processes: readerAndWriter,
+    before: { reader: ['get', 'almostExpire'] },
+    maxAge: TTL_MS,
+  }),
+  staleIfError('stale-if-error', { processes: readerAndWriter, before: { reader: ['get', 'expire'] } }),
+  ...inBothLayouts(
+    filtered('filter', { ...withFilter, processes: readerAndWriter }),
+    filtered('filter-clear', { ...withFilter, processes: { reader: ['get'], writer: ['clear'] } }),
+  ),
+  filtered('filter-build', {
+    ...withFilter,
+    processes: { reader: [['wait', 'get']], writer: ['write'] },
+    before: { reader: ['get'] },
+    promise: 'No gap',
+  }),
+  filtered('filter-fault', { ...withFilter, processes: readerAndWriter, faults: 1 }),
+  {
+    name: 'shapes',
+    rows: { row: 0 },
+    app: releases,
+    processes: { old: ['get'], new: ['get'], next: ['write'] },
+    promise: 'No gap',
+  },
+  {
+    name: 'scopes',
+    rows: { a: 'a0', b: 'b0' },
+    app: tenants,
+    processes: { readers: ['getA', 'getB'], writer: ['writeA'] },
+  },
+  counter('counter', { processes: { adder: ['add'], flusher: ['flush'], reader: ['count'] } }),
+  counter('counter-fault', {
+    processes: { adder: ['add'], flusher: ['flush'] },
+    faults: 1,
+    faultKinds: ['death', 'duplicate', 'lost-reply', 'late-request'],
+  }),
+]
