@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
+import { addCheckCommand } from './check.ts'
 import { addDemoCommand } from './demo/command.ts'
 import { addDoctorCommand } from './doctor/command.ts'
 import { addEntryCommands } from './entries/commands.ts'
@@ -16,6 +17,7 @@ const program = new Command('unstale')
   .configureOutput({ outputError: (text) => printProblem(text.replace(/^error: /, '')) })
 
 addDemoCommand(program)
+addCheckCommand(program)
 addDoctorCommand(program)
 addTopCommand(program)
 addEntryCommands(program)

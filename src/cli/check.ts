@@ -1,0 +1,145 @@
+import { existsSync, writeFileSync } from 'node:fs'
+import { pathToFileURL } from 'node:url'
+import { type Command, InvalidArgumentError } from 'commander'
+import { checkPattern } from '../check/catalogue.ts'
+import { type CheckOptions, explore } from '../check/explore.ts'
+import { timelinePage } from '../check/page.ts'
+import { PATTERNS } from '../check/patterns.ts'
+import { formatCount, formatResult, formatTable } from '../check/report.ts'
+import type { CheckResult } from '../check/result.ts'
+import type { Scenario } from '../check/scenario.ts'
+import { HEADLINE, SHIPPED } from '../check/shipped/index.ts'
+import type { Timeline } from '../check/timeline.ts'
+import { describeError, printProblem, startProgress } from './terminal.ts'
+
+interface Flags extends Pick<CheckOptions, 'replay' | 'seed' | 'timeLimit' | 'maxRuns' | 'randomRuns'> {
+  json?: boolean
+  html?: string
+  scenario?: string
+  faults?: number
+}
+
+const EXIT_CODES = { holds: 0, violated: 1, incomplete: 2 }
+const CANNOT_CHECK = 3
+
+const isScenario = (value: unknown): value is Scenario => typeof Object(value).app === 'function'
+
+async function importScenarios(file: string): Promise<Scenario[]> {
+  if (!existsSync(file)) {
+    const names = [...PATTERNS, HEADLINE].map(({ name }) => name).join(', ')
+    throw new Error(`${file} is neither a file nor a pattern. The patterns are ${names}.`)
+  }
+  const module = await import(pathToFileURL(file).href).catch((error) => {
+    const hint = /\.[cm]?ts$/.test(file) ? ' For TypeScript, set NODE_OPTIONS="--import tsx".' : ''
+    throw new Error(`Cannot load ${file}: ${describeError(error).replace(/\.?$/, '.')}${hint}`)
+  })
+  // A CommonJS module's exports are the members of its default export.
+  const found = new Set([...Object.values(module), ...Object.values(Object(module.default))].flat().filter(isScenario))
+  if (found.size === 0) throw new Error(`${file} exports no scenario. Export an object with name and app.`)
+  return [...found]
+}
+
+function chosen(scenarios: readonly Scenario[], { scenario: name, replay }: Flags): readonly Scenario[] {
+  const matching = scenarios.filter((scenario) => scenario.name === (name ?? scenario.name))
+  if (matching.length === 1 || (matching.length > 0 && replay === undefined)) return matching
+  throw new Error(`Choose one scenario with --scenario: ${scenarios.map((scenario) => scenario.name).join(', ')}.`)
+}
+
+async function exploreAll(scenarios: readonly Scenario[], flags: Flags): Promise<CheckResult[]> {
+  const { replay, seed, timeLimit, maxRuns, randomRuns, faults } = flags
+  const results: CheckResult[] = []
+  const progress = process.stderr.isTTY ? startProgress('Checking') : undefined
+  try {
+    for (const scenario of scenarios) {
+      progress?.update(results.length / scenarios.length, String(scenario.name).replace(/\p{Cc}/gu, ' '))
+      const options = { replay, seed, timeLimit, maxRuns, randomRuns }
+      results.push(await explore({ ...scenario, faults: faults ?? scenario.faults }, options))
+    }
+    return results
+  } finally {
+    progress?.end()
+  }
+}
+
+const checkPatterns = (): Promise<CheckResult[]> => Promise.all(PATTERNS.map((pattern) => checkPattern(pattern)))
+
+function formatCatalogue(results: readonly CheckResult[]): string {
+  const rows = results.map(({ name, schedules, stale, verdict, bounds }) => [
+    ...[name, formatCount(schedules), formatCount(stale), verdict],
+    name === HEADLINE.name ? `the shipped library: ${bounds}` : bounds,
+  ])
+  const table = formatTable([['pattern', 'schedules', 'stale', 'verdict', 'model'], ...rows], [1, 2])
+  return `${table}\n\nRun "unstale check PATTERN" to see a schedule, or add --html FILE.`
+}
+
+function writePage(file: string, results: readonly CheckResult[], first: CheckResult): void {
+  const timelineOf = (result: CheckResult): Timeline =>
+    result.timeline ?? { title: result.name, summary: formatResult(result).replace(/\n +/g, '; '), steps: [] }
+  try {
+    writeFileSync(file, timelinePage(results.map(timelineOf), results.indexOf(first)))
+  } catch (error) {
+    throw new Error(`Cannot write ${file}: ${describeError(error)}`)
+  }
+}
+
+/** Returns the exit code. A textbook pattern that is stale is no failure: showing that is its purpose. */
+async function check(target: string | undefined, flags: Flags): Promise<number> {
+  const pattern = PATTERNS.find(({ name }) => name === target)
+  let judged: CheckResult[] = []
+  let results: CheckResult[]
+  if (pattern) results = [await checkPattern(pattern, flags.replay)]
+  else if (target === undefined) {
+    if (flags.replay !== undefined) throw new Error('Name the pattern or file that --replay belongs to.')
+    judged = await exploreAll([HEADLINE], flags)
+    results = [...(await checkPatterns()), ...judged]
+  } else {
+    const shipped = SHIPPED.find(({ name }) => name === target)
+    judged = await exploreAll(chosen(shipped ? [shipped] : await importScenarios(target), flags), flags)
+    results = judged
+  }
+
+  const text = target === undefined ? formatCatalogue(results) : results.map(formatResult).join('\n\n')
+  const sum = (count: 'schedules' | 'stale'): number => results.reduce((total, result) => total + result[count], 0)
+  const json = results.length === 1 ? results[0] : { schedules: sum('schedules'), stale: sum('stale'), results }
+  console.log(flags.json ? JSON.stringify(json, undefined, 2) : text)
+  if (flags.html !== undefined) {
+    const others = pattern ? await checkPatterns() : results
+    const paged = others.map((other) => (other.name === pattern?.name ? results[0] : other))
+    writePage(flags.html, paged, results.find(({ violation }) => violation) ?? results[0])
+  }
+  const verdicts = judged.map(({ verdict }) => verdict)
+  return EXIT_CODES[(['violated', 'incomplete'] as const).find((verdict) => verdicts.includes(verdict)) ?? 'holds']
+}
+
+async function checkThenExit(target: string | undefined, flags: Flags): Promise<void> {
+  try {
+    process.exitCode = await check(target, flags)
+  } catch (error) {
+    printProblem(describeError(error))
+    process.exitCode = CANNOT_CHECK
+  }
+  // The scenario's module may have opened connections that only it knows how to close.
+  process.stdout.write('', () => process.stderr.write('', () => process.exit()))
+}
+
+function count(text: string): number {
+  if (/^\d{1,15}$/.test(text)) return Number(text)
+  throw new InvalidArgumentError('Pass a whole number.')
+}
+
+export function addCheckCommand(program: Command): void {
+  program
+    .command('check')
+    .description('try every order of events: of the textbook patterns, of unstale, or of your own code')
+    .argument('[pattern or file]', 'a name from the table, or a module that exports scenarios (default: the table)')
+    .option('--json', 'print the result as JSON')
+    .option('--html <file>', 'also write a page of timelines')
+    .option('--replay <text>', 'run the one schedule that an earlier result named')
+    .option('--scenario <name>', 'only this scenario of the file')
+    .option('--faults <count>', "the most faults in one schedule (default: the scenario's)", count)
+    .option('--time-limit <duration>', 'of the full search, for each scenario (default: 30s)')
+    .option('--max-runs <count>', 'of the full search; 0 skips it', count)
+    .option('--random-runs <count>', 'random schedules to try if the full search is cut short (default: 2000)', count)
+    .option('--seed <number>', 'of the random schedules (default: 1)', count)
+    .action(checkThenExit)
+}
