@@ -15,7 +15,7 @@ export interface HotId {
 export const MAX_HOT_IDS = 1_000
 const SHOWN_HOT_IDS = 10
 /** Every read is noted at first; a busy collection notes one in this many. */
-const LONGEST_STRIDE = 256
+const LONGEST_STRIDE = 2_048
 const HALF_LIFE_MS = 60_000
 const STEPS_PER_DOUBLING = 8
 
@@ -66,10 +66,10 @@ export class Meter {
   }
 
   note(id: unknown, scope: string | undefined): void {
-    const stride = Math.min(LONGEST_STRIDE, 1 + Math.floor(this.#notes++ / MAX_HOT_IDS) ** 2)
+    this.#fade()
+    const stride = Math.min(LONGEST_STRIDE, 1 + Math.floor(this.#notes++ / MAX_HOT_IDS) ** 3)
     // A fixed stride could keep step with the application's own loop.
     this.untilNoted = 1 + Math.floor(this.#runtime.random() * (2 * stride - 1))
-    this.#fade()
     const name = nameOfHotId({ id, scope })
     const known = this.#hot.get(name)
     if (known) known.reads += stride
@@ -108,6 +108,8 @@ export class Meter {
     const halvings = Math.floor((this.#runtime.now() - this.#fadedAt) / HALF_LIFE_MS)
     if (halvings <= 0) return
     this.#fadedAt += halvings * HALF_LIFE_MS
+    // The stride shortens again when the collection is less busy.
+    this.#notes >>>= Math.min(halvings, 31)
     for (const hot of this.#hot.values()) hot.reads /= 2 ** halvings
   }
 
