@@ -8,6 +8,9 @@ import { LIBRARIES } from './harness/race.ts'
 import { formatCase, formatSummary, isMet, type Result, scoreOf } from './harness/report.ts'
 import { writePage } from './page/write.ts'
 
+/** Left out unless asked for, to keep a run within eight minutes on two cores. */
+const SLOW = ['feed-bulk', 'near-invalidate-50', 'tags-size']
+
 const list = (text: string, earlier: string[] = []) => [...earlier, ...text.split(',').map((item) => item.trim())]
 
 function positive(text: string): number {
@@ -26,6 +29,7 @@ const program = new Command('npm run bench --')
       .choices(['ioredis', 'redis', 'iovalkey'])
       .default('ioredis'),
   )
+  .option('--all', `also the slow cases: ${SLOW.join(', ')}`)
   .option('--profile', 'write a CPU profile of unstale for each case, and print its top')
   .option('--write', 'keep the results, and redraw docs/performance.md and its chart from all that are kept')
   .option('--redraw', 'only redraw them')
@@ -45,7 +49,8 @@ function casesNamed(name: string): Case[] {
   return found.length > 0 ? found : program.error(`There is no case "${name}". See --list.`)
 }
 
-const cases: Case[] = flags.case ? [...new Set<Case>(flags.case.flatMap(casesNamed))] : allCases
+const usualCases = allCases.filter(({ name }) => flags.all || flags.list || !SLOW.includes(name))
+const cases: Case[] = flags.case ? [...new Set<Case>(flags.case.flatMap(casesNamed))] : usualCases
 const settings: Settings = {
   rounds: Math.ceil(flags.rounds),
   durationMs: flags.seconds * 1000,
