@@ -1,7 +1,7 @@
 import { bucketMark } from '../../core/board.ts'
+import type { Subject } from '../../core/change.ts'
 import type { CacheCollection } from '../../core/collection.ts'
 import { jsonId } from '../../core/meter.ts'
-import type { Subject } from '../../core/open-write.ts'
 import { keyBucket } from '../../core/tags.ts'
 import { allSettled } from '../../core/waits.ts'
 import { printable } from '../doctor/findings.ts'
