@@ -6,6 +6,7 @@ import { infoNumber, OUTER_FAULTS, SERVER_FAULTS } from './faults.ts'
 import { Fleet } from './fleet.ts'
 import { addCounts, Judge } from './judge.ts'
 import { COLLECTIONS, now, ROWS, seeded } from './plan.ts'
+import { underuse } from './verdict.ts'
 
 const WINDOW_MS = 1_000
 const PROGRESS_EVERY_MS = 10_000
@@ -21,6 +22,8 @@ export const DEFAULTS = {
   /** The mean time of health after a fault, in each of the two lists. */
   calmMs: 2_400,
   only: /./,
+  /** How long the load may go on after the last fault, until the cache has been used enough. */
+  graceMs: 0,
   onIncident() {},
   onProgress() {},
 }
@@ -47,6 +50,8 @@ export async function runFaults(options) {
       inject(world, 'Redis faults', [...SERVER_FAULTS, ...redis.faults, ...redis.faults], redis.settle),
       inject(world, 'other faults', OUTER_FAULTS, () => {}),
     ])
+    const graceEndsAt = now() + settings.graceMs
+    while (now() < graceEndsAt && underuse(subject, apps.stats()).length > 0) await sleep(100)
     await apps.finish()
     judge.judgeUntil(now())
     const faults = incidents.reduce((counts, { name }) => (name ? addCounts(counts, { [name]: 1 }) : counts), {})

@@ -36,19 +36,26 @@ const memoryOf = ({ heap, redisBytes }) => [
   ['median data in Redis', trend(redisBytes)],
 ]
 
+/** What the run has hardly put to the test. */
+export function underuse(subject, stats) {
+  const found = []
+  for (const { name, near } of collectionsOf(subject)) {
+    const own = stats[name] ?? { hits: 0, nearHits: 0, misses: 0 }
+    if (share(own.hits, own) < MIN_HIT_SHARE) found.push(`Collection ${name} hardly hit the cache.`)
+    else if (near && subject === 'unstale' && share(own.nearHits, own) < MIN_HIT_SHARE / 5) {
+      found.push(`Collection ${name} hardly hit the near cache.`)
+    }
+  }
+  if (subject === 'unstale' && !stats.standby?.replicaReads) found.push('No load read the standby.')
+  return found
+}
+
 /** Why the run is no pass. Empty if it is one. */
 export function objections(result) {
   const { settings, judge, stats, lastingKeys, breakdowns } = result
   const found = [...breakdowns]
   if (Object.keys(judge.violations).length > 0) found.push(`Violations: ${listed(judge.violations)}.`)
-  for (const { name, near } of collectionsOf(settings.subject)) {
-    const own = stats[name] ?? { hits: 0, nearHits: 0, misses: 0 }
-    if (share(own.hits, own) < MIN_HIT_SHARE) found.push(`Collection ${name} hardly hit the cache.`)
-    else if (near && settings.subject === 'unstale' && share(own.nearHits, own) < MIN_HIT_SHARE / 5) {
-      found.push(`Collection ${name} hardly hit the near cache.`)
-    }
-  }
-  if (settings.subject === 'unstale' && !stats.standby?.replicaReads) found.push('No load read the standby.')
+  found.push(...underuse(settings.subject, stats))
   if (judge.operations.writes === 0) found.push('Nothing was written.')
   for (const name of Object.keys(judge.errors)) if (name.includes('unexpectedly')) found.push(`A call was ${name}.`)
   if (lastingKeys > MAX_LASTING_KEYS) found.push(`Redis held ${lastingKeys} keys without an expiry.`)
