@@ -1,5 +1,6 @@
 import { fork } from 'node:child_process'
 import { on, once } from 'node:events'
+import { availableParallelism } from 'node:os'
 import { fileURLToPath } from 'node:url'
 
 // biome-ignore lint/suspicious/noExplicitAny: any method's parameters
@@ -49,7 +50,12 @@ export async function withProcesses<Serve extends (options: never) => Promise<Me
   options: Parameters<Serve>[0][],
   task: (remotes: Remote<Awaited<ReturnType<Serve>>>[]) => Promise<T>,
 ): Promise<T> {
-  const starts = options.map((each) => startProcess<Serve>(moduleUrl, each))
+  // One for each core at a time, or they would starve each other past their stores' deadlines.
+  const starts: ReturnType<typeof startProcess<Serve>>[] = []
+  for (const each of options) {
+    const earlier = Promise.resolve(starts.at(-availableParallelism()))
+    starts.push(earlier.then(() => startProcess<Serve>(moduleUrl, each)))
+  }
   try {
     return await task(await Promise.all(starts))
   } finally {
