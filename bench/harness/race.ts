@@ -126,7 +126,12 @@ export async function racePeers(
     .filter(({ label }) => label in ours)
     .flatMap((figure) =>
       [...new Set([yardstick, best])].flatMap((peer) =>
-        peer ? { ...ratio(figure, peer, peer === yardstick ? target : undefined), againstPeer: true } : [],
+        peer
+          ? {
+              ...ratio(figure, peer, peer === yardstick && peer.label !== 'bare' ? target : undefined),
+              againstPeer: true,
+            }
+          : [],
       ),
     )
   return { figures, comparisons }
