@@ -1,4 +1,4 @@
-import { UnstaleError } from '../core/errors.ts'
+import { AssertionError } from 'node:assert'
 import { type CheckOptions, explore } from './explore.ts'
 import { formatResult } from './report.ts'
 import type { CheckResult } from './result.ts'
@@ -16,8 +16,6 @@ export type { Step, Timeline } from './timeline.ts'
 export async function check(scenario: Scenario, options?: CheckOptions): Promise<CheckResult> {
   const result = await explore(scenario, options)
   if (result.verdict === 'holds') return result
-  const remedy = result.violation
-    ? '(pass it as the option replay).'
-    : '\nUse fewer processes, calls or faults, or raise timeLimit and maxRuns.'
-  throw new UnstaleError('BAD_OPTION', formatResult(result), remedy)
+  const remedy = result.violation ? '' : '\nUse fewer processes, calls or faults, or raise timeLimit and maxRuns.'
+  throw new AssertionError({ message: formatResult(result) + remedy, stackStartFn: check })
 }

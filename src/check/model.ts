@@ -1,6 +1,7 @@
 import { internalsOf } from '../core/internals.ts'
 import type { Oracle, Truth } from './judge.ts'
 import { Past } from './past.ts'
+import type { SimulatedProcess } from './process.ts'
 import { badScenario, type Plan } from './scenario.ts'
 import type { Model } from './search.ts'
 import { KINDS, type Setting, Simulation } from './simulation.ts'
@@ -49,19 +50,15 @@ export async function withProcesses(plan: Plan): Promise<Plan> {
     : plan
 }
 
-function noteSights({ processes }: Simulation, seen: Set<Sight>): void {
-  let unloaded = 0
-  for (const cache of processes.flatMap(({ caches }) => caches)) {
-    for (const { stats } of internalsOf(cache).spaces.values()) {
-      if (stats.hits > 0) seen.add('hit')
-      if (stats.nearHits > 0) seen.add('near hit')
-      if (stats.refusedFills > 0) seen.add('refused fill')
-      if (stats.filtered > 0) seen.add('filtered')
-      if (stats.lostGuards > 0) seen.add('lost guard')
-      unloaded += stats.misses - stats.loads
-    }
+function noteSights({ caches }: SimulatedProcess, seen: Set<Sight>): void {
+  for (const { stats } of caches.flatMap((cache) => [...internalsOf(cache).spaces.values()])) {
+    if (stats.hits > 0) seen.add('hit')
+    if (stats.nearHits > 0) seen.add('near hit')
+    if (stats.refusedFills > 0) seen.add('refused fill')
+    if (stats.misses > stats.loads) seen.add('shared load')
+    if (stats.filtered > 0) seen.add('filtered')
+    if (stats.lostGuards > 0) seen.add('lost guard')
   }
-  if (unloaded > 0 && !processes.some(({ isDead, hasExited }) => isDead && !hasExited)) seen.add('shared load')
 }
 
 export function modelOf(plan: Plan, seen: Set<Sight>, onServerEvent?: Setting['onServerEvent']): Model {
@@ -71,7 +68,7 @@ export function modelOf(plan: Plan, seen: Set<Sight>, onServerEvent?: Setting['o
     oracle: oracleOf(plan),
     root: new Past(),
     intern: (text) => numbers.get(text) ?? numbers.set(text, numbers.size).size - 1,
-    onEnd: (simulation) => noteSights(simulation, seen),
+    onDone: (process) => noteSights(process, seen),
     onServerEvent,
   }
   return (steps) => new Simulation(setting).start(steps)

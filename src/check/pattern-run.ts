@@ -50,6 +50,10 @@ export class PatternRun implements Run {
     return message === undefined ? undefined : { promise: this.#pattern.flaw ? 'No lost write' : 'Fresh', message }
   }
 
+  actorOf(move: number): string {
+    return this.ready[move].lane
+  }
+
   take(move: number): void {
     const { lane, left, own } = this.ready[move]
     const { name, apply } = left.shift() as PatternEvent

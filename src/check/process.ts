@@ -3,7 +3,6 @@ import type { Runtime } from '../core/runtime.ts'
 import { detached, newContext } from './context.ts'
 import type { Past } from './past.ts'
 import { badScenario } from './scenario.ts'
-import { textOf } from './text.ts'
 
 export interface Clock {
   now: number
@@ -26,6 +25,7 @@ export interface Remote<T = unknown> {
 export interface Exchange {
   readonly serial: number
   readonly remote: Remote
+  readonly thread: unknown
   /** Undefined until it has taken effect. */
   reply: { readonly result: unknown; readonly text: string } | undefined
   resolve(result: unknown): void
@@ -37,6 +37,11 @@ export interface Message {
   readonly signature: string
   readonly text: string
   deliver(): void
+}
+
+/** A reader that waits for another's load polls, so it may look again at any moment after that has ended. */
+export interface Wait extends Message {
+  isOver(): boolean
 }
 
 interface PendingTimer {
@@ -53,13 +58,13 @@ export class SimulatedProcess {
   readonly exchanges: Exchange[] = []
   /** The subscription's messages, which keep their order. */
   readonly inbox: Message[] = []
-  /** Ends of others' loads that it may notice, in any order. */
-  readonly wakeUps: Message[] = []
-  /** Wake-ups that may yet come. */
-  expectedWakeUps = 0
+  /** For others' loads. */
+  readonly waits: Wait[] = []
+  /** The caller whose chain of replies is running. It only guides the random search. */
+  thread: unknown
   isSubscribed = false
+  /** Killed, or gone by itself. */
   isDead = false
-  hasExited = false
   #past: Past
   #reaction = ''
   #serial = 0
@@ -98,7 +103,14 @@ export class SimulatedProcess {
   call<T>(remote: Remote<T>): Promise<T> {
     this.did(remote.signature)
     return new Promise((resolve, reject) => {
-      this.exchanges.push({ serial: ++this.#serial, remote, reply: undefined, resolve, reject } as Exchange)
+      this.exchanges.push({
+        serial: ++this.#serial,
+        remote,
+        thread: this.thread,
+        reply: undefined,
+        resolve,
+        reject,
+      } as Exchange)
     })
   }
 
@@ -124,12 +136,11 @@ export class SimulatedProcess {
     this.#reaction = ''
   }
 
-  /** As Node would once its callers are done, though not with an invalidation still to land. */
-  exitIfIdle(): void {
-    if (this.isSubscribed || this.exchanges.length > 0) return
-    for (const { keepsAlive } of this.#timers) if (keepsAlive) return
-    this.hasExited = !this.hasPendingInvalidations
-    this.isDead = this.hasExited
+  /** Whether Node would exit now if the callers were done. An invalidation that has yet to land counts as work. */
+  get isIdle(): boolean {
+    if (this.isSubscribed || this.exchanges.length > 0) return false
+    for (const { keepsAlive } of this.#timers) if (keepsAlive) return false
+    return !this.hasPendingInvalidations
   }
 
   get hasPendingInvalidations(): boolean {
@@ -143,6 +154,7 @@ export class SimulatedProcess {
   }
 
   fireTimers(): void {
+    this.waits.length = 0
     const due = [...this.#timers].filter(({ at }) => at <= this.#clock.now).sort((a, b) => a.at - b.at)
     for (const timer of due) if (this.#timers.delete(timer)) detached(timer.fire)
   }
@@ -150,7 +162,7 @@ export class SimulatedProcess {
   fingerprint(): string {
     let text = this.isDead && this.exchanges.length === 0 ? '' : `${this.#past.id} ${this.isDead}`
     for (const { serial, reply } of this.exchanges) text += ` ${serial}${reply ? `=${reply.text}` : ''}`
-    if (this.isDead || this.inbox.length + this.wakeUps.length === 0) return text
-    return text + textOf([this.inbox, this.wakeUps].map((messages) => messages.map(({ signature }) => signature)))
+    if (!this.isDead) for (const { signature } of this.inbox) text += signature
+    return text
   }
 }

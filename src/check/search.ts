@@ -21,6 +21,8 @@ export interface Run {
   readonly problem: Problem | undefined
   /** It ended in a way that is no schedule of the model. */
   readonly isVoid: boolean
+  /** Names the caller or process that an ordinary move advances. */
+  actorOf(move: number): unknown
   take(move: number): Promise<void> | void
   /** Equal only for runs with the same futures and the same verdicts on them. */
   fingerprint(): string
@@ -59,7 +61,7 @@ const RUNS_BETWEEN_PAUSES = 200
 /** After a violation, the search for a shorter one gets this many runs. */
 const RUNS_TO_SHORTEN = 2_000
 const FAULT_CHANCE = 0.08
-const SAME_MOVE_CHANCE = 0.5
+const CHANGE_OF_PACE_CHANCE = 0.15
 
 const noFindings = (): Findings => ({
   schedules: 0,
@@ -139,12 +141,11 @@ export async function searchAtRandom(model: Model, seed: number, runs: number, t
     if (++findings.runs % RUNS_BETWEEN_PAUSES === 0) await nextTurn()
     const run = await model()
     const choices: number[] = []
+    const pick = unevenPicker(random)
     while (run.moves > 0) {
       const ordinary = run.moves - run.faults
-      const last = choices.at(-1) ?? ordinary
-      // Races need one participant to get far ahead of another, which even odds seldom give.
-      if (run.faults > 0 && random() < FAULT_CHANCE) choices.push(ordinary + Math.floor(random() * run.faults))
-      else choices.push(last < ordinary && random() < SAME_MOVE_CHANCE ? last : Math.floor(random() * ordinary))
+      const isFault = run.faults > 0 && random() < FAULT_CHANCE
+      choices.push(isFault ? ordinary + Math.floor(random() * run.faults) : pick(run, ordinary))
       await run.take(choices[choices.length - 1])
     }
     add(findings, noteEnd(findings, run, choices))
@@ -168,6 +169,21 @@ export async function replay(
   const last = steps.at(-1)
   if (run.problem && last) steps[steps.length - 1] = { ...last, isStale: true }
   return { steps, problem: run.problem }
+}
+
+/** Races need one actor to get far ahead of another, which even odds seldom give. So each has a pace, for a while. */
+function unevenPicker(random: () => number): (run: Run, moves: number) => number {
+  const paces = new Map<unknown, number>()
+  return (run, moves) => {
+    const scores = Array.from({ length: moves }, (_, move) => {
+      const actor = run.actorOf(move)
+      if (!paces.has(actor)) paces.set(actor, random())
+      return (paces.get(actor) as number) + random() / 10
+    })
+    const move = scores.indexOf(Math.max(...scores))
+    if (random() < CHANGE_OF_PACE_CHANCE) paces.set(run.actorOf(move), random() ** 2)
+    return move
+  }
 }
 
 function seededRandom(seed: number): () => number {

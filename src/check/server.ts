@@ -1,6 +1,6 @@
 import { parseDuration } from '../core/duration.ts'
 import { readBasis, valueOffset } from '../core/entry.ts'
-import type { Claim, EntryRecord, Listener, Store, StoreSession } from '../core/store.ts'
+import type { Claim, EntryRecord, EntryRef, Listener, Store, StoreSession } from '../core/store.ts'
 import { Codec } from '../core/values/index.ts'
 import type { MemoryBoard } from '../stores/memory/board.ts'
 import { MemoryStore } from '../stores/memory/store.ts'
@@ -111,6 +111,19 @@ export class SimulatedServer {
     return [...new Set([...slots.keys(), ...guards.keys(), ...tombstones.keys()])].sort()
   }
 
+  #withWaits(process: SimulatedProcess, [wanted, nonce]: unknown[], claims: Claim[]): Claim[] {
+    return claims.map((claim, index) => {
+      if (claim.kind !== 'busy') return claim
+      const { key } = (wanted as EntryRef[])[index]
+      const isOver = (): boolean =>
+        !this.#store.entries.slots.peek(key)?.some(({ lease }) => lease?.token === claim.token)
+      const wait = (deliver: () => void): number =>
+        process.waits.push({ signature: nonce + key, text: 'looks again', isOver, deliver })
+      // Not a real promise, so that a wait which nobody takes up adds no moves.
+      return { ...claim, ended: Object.defineProperty({}, 'then', { value: wait }) as Promise<void> }
+    })
+  }
+
   #open(process: SimulatedProcess, session: StoreSession): StoreSession {
     const gated =
       (call: StoreCall) =>
@@ -120,8 +133,7 @@ export class SimulatedServer {
         const apply = (): Promise<unknown> => {
           if (CHANGES_COUNTS.has(call)) this.#countsMadeBy += textOf([this.#clock.now, call, args])
           let reply = (session[call] as (...args: unknown[]) => Promise<unknown>)(...args)
-          if (call === 'acquire')
-            reply = reply.then((claims) => (claims as Claim[]).map((claim) => wakingLater(process, claim)))
+          if (call === 'acquire') reply = reply.then((claims) => this.#withWaits(process, args, claims as Claim[]))
           if (this.#onEvent) void reply.then((result) => this.#onEvent?.({ process: process.name, call, args, result }))
           return reply
         }
@@ -144,22 +156,9 @@ function queued(process: SimulatedProcess, { onNotice, onAcknowledgement }: List
     (message: T): void =>
       void process.inbox.push({ signature: textOf(message), text, deliver: () => deliver(message) })
   return {
-    onNotice: onNotice && queue('a notice', onNotice),
-    onAcknowledgement: queue('an acknowledgement', onAcknowledgement),
+    onNotice: onNotice && queue('gets a notice', onNotice),
+    onAcknowledgement: queue('gets an acknowledgement', onAcknowledgement),
   }
-}
-
-/** A reader that waits for another's load may look again at any moment after that has ended. */
-function wakingLater(process: SimulatedProcess, claim: Claim): Claim {
-  if (claim.kind !== 'busy' || !claim.ended) return claim
-  const { ended, token } = claim
-  process.expectedWakeUps++
-  const wakeUp = (deliver: () => void): void =>
-    void ended.then(() => {
-      process.expectedWakeUps--
-      process.wakeUps.push({ signature: token, text: 'looks again', deliver })
-    })
-  return { ...claim, ended: new Promise(wakeUp) }
 }
 
 function journalsOf({ journals }: MemoryBoard): unknown[] {

@@ -13,7 +13,7 @@ import { detached, newContext, settled } from './context.ts'
 import { SimulatedDatabase } from './database.ts'
 import { type Call, Judge, type Oracle } from './judge.ts'
 import type { Past } from './past.ts'
-import { type Exchange, type Remote, SimulatedProcess } from './process.ts'
+import { type Exchange, type Message, type Remote, SimulatedProcess } from './process.ts'
 import { type App, badScenario, type Plan, type Sequence, type Tools } from './scenario.ts'
 import type { Problem, Run } from './search.ts'
 import { EVERYTHING, type ServerEvent, SimulatedServer } from './server.ts'
@@ -29,7 +29,8 @@ export interface Setting {
   readonly root: Past
   /** A short stand-in for a long text. */
   intern(text: string): number
-  onEnd?(simulation: Simulation): void
+  /** Told of each process that has made all its calls. */
+  onDone?(process: SimulatedProcess): void
   onServerEvent?(event: ServerEvent): void
 }
 
@@ -89,6 +90,8 @@ export class Simulation implements Run {
   #callers: Caller[] = []
   #after: Order = []
   #moves: Move[] = []
+  /** For each of the processes' moves, what it advances. */
+  #actors: unknown[] = []
   #justBegun: SimulatedProcess | undefined
   #faultsLeft = 0
   #hasHadFault = false
@@ -127,6 +130,10 @@ export class Simulation implements Run {
 
   get moves(): number {
     return this.#moves.length
+  }
+
+  actorOf(move: number): unknown {
+    return this.#actors[move]
   }
 
   async take(move: number): Promise<void> {
@@ -222,7 +229,7 @@ export class Simulation implements Run {
   async #finish(): Promise<void> {
     this.#hasFinished = true
     await this.#runInOrder(this.#after)
-    this.#setting.onEnd?.(this)
+    for (const process of this.processes) if (!process.isDead) this.#setting.onDone?.(process)
   }
 
   #offerMoves(): void {
@@ -231,9 +238,15 @@ export class Simulation implements Run {
     this.#moves = []
     if (this.problem || this.#hasFinished) return
     // What a process went through no longer matters once it has gone, so many states become one.
-    for (const process of this.processes) if (!process.isDead && !this.#hasCallsLeft(process)) process.exitIfIdle()
+    for (const process of this.processes) {
+      if (process.isDead || this.#hasCallsLeft(process) || !process.isIdle) continue
+      process.isDead = true
+      this.#setting.onDone?.(process)
+    }
     this.#moves = this.#ordinaryMoves()
     if (this.#moves.length === 0) this.#moves.push(() => this.#finish())
+    // Those that have not landed by the finish are lost.
+    for (const stray of this.#strays) this.#moves.push(() => this.#landStray(stray))
     if (this.#faultsLeft === 0) return
     const faults = this.#faultMoves()
     this.safeMove = undefined
@@ -256,31 +269,38 @@ export class Simulation implements Run {
 
   #ordinaryMoves(): Move[] {
     const moves: Move[] = []
+    const actors: unknown[] = []
+    const offer = (actor: unknown, move: Move): void => {
+      actors.push(actor)
+      moves.push(move)
+    }
+    this.#actors = actors
     let isBusy = false
     let waiting: Call | undefined
     let nextTimerAt = Number.POSITIVE_INFINITY
     for (const process of this.processes) {
       const first = moves.length
       for (const exchange of process.exchanges) {
-        if (!exchange.reply) moves.push(() => this.#takeEffect(process, exchange))
-        else if (!process.isDead) moves.push(() => this.#reply(process, exchange))
+        if (!exchange.reply) offer(exchange.thread, () => this.#takeEffect(process, exchange))
+        else if (!process.isDead) offer(exchange.thread, () => this.#reply(process, exchange))
       }
       isBusy ||= moves.length > first
       if (process.isDead) continue
-      if (process.inbox.length > 0) moves.push(() => this.#deliver(process, 'inbox', 0))
-      for (let at = 0; at < process.wakeUps.length; at++) moves.push(() => this.#deliver(process, 'wakeUps', at))
+      if (process.inbox.length > 0) offer(process.inbox, () => this.#deliver(process, process.inbox, process.inbox[0]))
+      for (const wait of process.waits)
+        if (wait.isOver()) offer(wait, () => this.#deliver(process, process.waits, wait))
       const timerAt = process.nextTimerAt
-      if (timerAt <= this.#clock.now) moves.push(() => this.#fireTimers(process))
+      if (timerAt <= this.#clock.now) offer(process, () => this.#fireTimers(process))
       nextTimerAt = Math.min(nextTimerAt, timerAt)
       isBusy ||= moves.length > first
       for (const caller of this.#callers) {
         if (caller.process !== process) continue
         if (caller.call) waiting = caller.call
-        else if (caller.begun < caller.names.length) moves.push(() => this.#begin(caller))
+        else if (caller.begun < caller.names.length) offer(caller, () => this.#begin(caller))
       }
       // If nothing else can reach the process, an earlier reply only ends a write sooner, and a call that begins just
       // before its first effect only begins a read later. Both are stricter.
-      const isAlone = moves.length === first + 1 && !process.isSubscribed && process.expectedWakeUps === 0
+      const isAlone = moves.length === first + 1 && !process.isSubscribed && process.waits.length === 0
       const [exchange] = process.exchanges
       if (isAlone && exchange && (exchange.reply || process === this.#justBegun)) this.safeMove = first
     }
@@ -289,7 +309,6 @@ export class Simulation implements Run {
       const call = waiting
       moves.push(() => this.#waitUntil(nextTimerAt, call))
     }
-    for (const stray of this.#strays) moves.push(() => this.#landStray(stray))
     return moves
   }
 
@@ -315,7 +334,10 @@ export class Simulation implements Run {
         }
       }
       if (process.inbox.length > 0 && kinds.has('lost-message')) {
-        moves.push(() => this.#note(process.name, `FAULT: never gets ${process.inbox.shift()?.text}`))
+        moves.push(() => {
+          process.inbox.shift()
+          this.#note(process.name, 'FAULT: misses a message')
+        })
       }
       const isAtWork = process.isSubscribed || this.#callers.some((caller) => caller.process === process && caller.call)
       if (isAtWork && kinds.has('death')) {
@@ -346,6 +368,7 @@ export class Simulation implements Run {
     const call = this.#judge.begin(process, name, kind)
     caller.call = call
     this.#justBegun = process
+    process.thread = caller
     this.#tell(process, `begin ${this.#callers.filter((other) => other.process === process).indexOf(caller)} ${name}`)
     this.#note(process.name, `${name} begins`)
     const ended = (isFailure: boolean) => (value: unknown) => {
@@ -370,6 +393,7 @@ export class Simulation implements Run {
 
   #reply(process: SimulatedProcess, exchange: Exchange): void {
     remove(process.exchanges, exchange)
+    process.thread = exchange.thread
     this.#tell(process, `${exchange.serial}=${exchange.reply?.text}`)
     // A reply that directly follows its call would only lengthen the timeline.
     const isPrompt = process.exchanges.length === 0 && this.#steps?.at(-1)?.lane === process.name
@@ -385,11 +409,11 @@ export class Simulation implements Run {
     exchange.reject(new ConnectionLost('The connection was lost'))
   }
 
-  #deliver(process: SimulatedProcess, queue: 'inbox' | 'wakeUps', at: number): void {
-    const [{ signature, text, deliver }] = process[queue].splice(at, 1)
-    this.#tell(process, `${queue} ${signature}`)
-    this.#note(process.name, queue === 'inbox' ? `gets ${text}` : text)
-    detached(deliver)
+  #deliver(process: SimulatedProcess, queue: Message[], message: Message): void {
+    remove(queue, message)
+    this.#tell(process, message.signature)
+    this.#note(process.name, message.text)
+    detached(message.deliver)
   }
 
   #fireTimers(process: SimulatedProcess): void {

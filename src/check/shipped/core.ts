@@ -12,16 +12,25 @@ const countingLoads = onOneRow(({ db }) => ({
   },
 }))
 
-const tagged = onOneRow(
-  { ttl: TTL_MS, tags: (_, value) => (value === undefined ? [] : ['tag']) },
-  ({ cache, rows, bump }) => ({
-    writes: {
-      invalidateTags: () => bump().then(() => cache.invalidateTags(['tag'])),
-      guardTags: () => cache.write((write) => write.guardTags(['tag']).then(bump)),
-      clear: () => bump().then(() => rows.clear()),
+const tagged = onOneRow({ ttl: TTL_MS, tags: () => ['tag'] }, ({ cache, rows, bump }) => ({
+  writes: {
+    invalidateTags: () => bump().then(() => cache.invalidateTags(['tag'])),
+    guardTags: () => cache.write((write) => write.guardTags(['tag']).then(bump)),
+    clear: () => bump().then(() => rows.clear()),
+  },
+}))
+
+const shortLived = onOneRow({ ttl: 3_000 }, ({ sleep }) => ({ tasks: { nap: () => sleep(1_500) } }))
+
+const retrying = onOneRow(undefined, ({ cache, rows, bump, sleep }) => ({
+  writes: {
+    async untilLanded() {
+      await bump()
+      await rows.invalidate(1).catch(() => {})
+      while (cache.health().pendingInvalidations > 0) await sleep(100)
     },
-  }),
-)
+  },
+}))
 
 const joining = onOneRow(undefined, ({ cache, rows, bump }) => ({
   writes: {
@@ -45,41 +54,83 @@ function nearHolder(name: string, cast: Parameters<typeof near>[1]): Scenario {
   return { ...holder, app: (tools) => (tools.process.startsWith('holder') ? holder.app(tools) : app(tools)) }
 }
 
+const twoReaders = { reader: ['get'], 'second reader': ['get'] }
+
+/** The one in the catalogue. */
 export const HEADLINE: Scenario = plain('unstale', {
-  processes: { reader: ['get'], 'second reader': ['get'], writer: ['write'], 'second writer': ['write'] },
+  processes: { ...twoReaders, writer: ['write'] },
   promise: 'No gap',
 })
 
 export const CORE: readonly Scenario[] = [
-  plain('invalidate', { processes: { reader: ['get'], 'second reader': ['get'], writer: ['invalidate'] } }),
+  plain('two-by-two', {
+    processes: { ...twoReaders, writer: ['write'], 'second writer': ['write'] },
+    promise: 'No gap',
+  }),
+  plain('invalidate', { processes: { ...twoReaders, writer: ['invalidate'] } }),
   plain('shared-load', { processes: { readers: ['get', 'get'], writer: ['invalidate'] } }),
+  plain('other-lease', { processes: { readers: ['get', 'get'], writer: [['invalidate', 'get']] } }),
+  retrying('retry', {
+    processes: { writer: ['untilLanded'] },
+    before: { auditor: ['get'] },
+    faults: 2,
+    faultKinds: ['late-request', 'lost-reply'],
+  }),
   plain('own-write', { processes: { both: ['get', 'write'] }, promise: 'No gap' }),
   plain('two-writers', {
     processes: { reader: [['get', 'get']], writer: ['write'], 'second writer': ['write'] },
     promise: 'No gap',
   }),
-  countingLoads('one-load', { processes: { readers: ['get', 'get'], 'third reader': ['get'] } }),
+  countingLoads('one-load', { processes: { ...twoReaders, 'third reader': ['get'] } }),
   joining('joined-write', { processes: { reader: [['get', 'get']], writer: ['transaction'] }, promise: 'No gap' }),
+  plain('guard-fault', {
+    processes: { reader: ['get'], writer: ['write'] },
+    before: { reader: ['get'] },
+    promise: 'No gap',
+    faults: 1,
+    faultKinds: ['late-request'],
+  }),
   plain('write-fault', { processes: { reader: ['get'], writer: ['write'] }, promise: 'No gap', faults: 1 }),
   plain('invalidate-fault', { processes: { reader: ['get'], writer: ['invalidate'] }, faults: 1 }),
-  plain('expiry', {
-    processes: { reader: [['get', 'get']], writer: ['invalidate'] },
-    maxAge: TTL_MS,
+  shortLived('expiry', {
+    processes: { reader: ['get'], writer: ['invalidate'] },
+    maxAge: 3_000,
     faults: 1,
     faultKinds: ['pause'],
-    pauses: [TTL_MS - 1_000],
-    after: { reader: ['get', 'expire', 'get'] },
+    pauses: [2_000],
+    after: { auditor: ['get', 'nap', 'get'] },
   }),
   ...inBothLayouts(
     tagged('tags', { processes: { reader: [['get', 'get']], writer: ['invalidateTags'] } }),
     tagged('tags-shared-load', { processes: { readers: ['get', 'get'], writer: ['invalidateTags'] } }),
     tagged('guarded-tags', { processes: { reader: [['get', 'get']], writer: ['guardTags'] }, promise: 'No gap' }),
     tagged('clear', { processes: { reader: [['get', 'get']], writer: ['clear'] } }),
+    tagged('board-lost', {
+      processes: { writer: ['invalidateTags'] },
+      before: { auditor: ['get'] },
+      faults: 1,
+      faultKinds: ['eviction'],
+    }),
     tagged('tags-fault', { processes: { reader: ['get'], writer: ['invalidateTags'] }, faults: 1 }),
     nearHolder('near', { processes: { holder: ['get'], writer: ['invalidate'] } }),
     nearHolder('near-write', { processes: { holder: ['get'], writer: ['write'] }, promise: 'No gap' }),
     nearHolder('near-fill', { processes: { holder: ['get'], writer: ['invalidate'] }, before: { holder: ['wait'] } }),
     nearHolder('near-tags', { processes: { holder: ['get'], writer: ['invalidateTags'] } }),
+    nearHolder('near-deaf', {
+      processes: { holder: [], writer: ['invalidate'] },
+      faults: 1,
+      faultKinds: ['lost-message'],
+    }),
+    nearHolder('near-pause', {
+      processes: { holder: ['get'], writer: ['invalidate'] },
+      faults: 1,
+      faultKinds: ['pause'],
+    }),
+    nearHolder('near-flush', {
+      processes: { holder: ['get'], writer: ['invalidate'] },
+      faults: 1,
+      faultKinds: ['flush'],
+    }),
     nearHolder('near-fault', { processes: { holder: ['get'], writer: ['invalidate'] }, faults: 1 }),
   ),
 ]

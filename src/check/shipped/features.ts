@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { SETTLING_MS } from '../../filter/build.ts'
 import { defineCounter } from '../../write-behind/index.ts'
 import type { App, Scenario, Tools } from '../scenario.ts'
 import { inBothLayouts, onOneRow, TTL_MS } from './rows.ts'
@@ -31,7 +32,8 @@ const staleIfError = onOneRow(
     staleIfError: WINDOW_MS,
     load: () => db.get('row').then((row) => (now() > TTL_MS && row === 0 ? Promise.reject(new Error('down')) : row)),
   }),
-  ({ rows, db }) => ({
+  ({ rows, db, bump }) => ({
+    writes: { clear: () => bump().then(() => rows.clear()) },
     // The one stale answer that is allowed is 0, and a failure is no answer at all.
     reads: { get: () => rows.get(1).catch(() => db.get('row')) },
   }),
@@ -40,11 +42,11 @@ const staleIfError = onOneRow(
 const filtered = onOneRow(
   ({ db }) => ({
     ttl: TTL_MS,
-    filter: { notFound: null as never, ids: async () => ((await db.get('row')) === null ? [] : [1]) },
+    filter: { notFound: null as never, ids: async () => ((await db.get('row')) === null ? [2] : [1, 2]) },
   }),
   ({ sleep, rows, bump }) => ({
     writes: { clear: () => bump().then(() => rows.clear()) },
-    tasks: { wait: () => sleep('4s') },
+    tasks: { wait: () => sleep(SETTLING_MS + 100) },
   }),
 )
 
@@ -110,6 +112,10 @@ const withFilter = { rows: {}, before: { reader: ['get', 'wait'] }, after: { rea
 
 export const FEATURES: readonly Scenario[] = [
   writingThrough(false)('write-through-race', { processes: twoWriters, promise: 'No gap' }),
+  writingThrough(false)('contest', { processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] } }),
+  writingThrough(true)('versioned-contest', {
+    processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] },
+  }),
   writingThrough(true)('row-version', { processes: twoWriters, promise: 'No gap' }),
   writingThrough(true)('write-through-mixed', {
     processes: { writer: ['writeThrough'], 'second writer': ['invalidate'] },
@@ -132,7 +138,15 @@ export const FEATURES: readonly Scenario[] = [
     before: { reader: ['get', 'almostExpire'] },
     maxAge: TTL_MS,
   }),
-  staleIfError('stale-if-error', { processes: readerAndWriter, before: { reader: ['get', 'expire'] } }),
+  staleIfError('stale-if-error', {
+    processes: { ...readerAndWriter, 'second writer': ['clear'] },
+    before: { reader: ['get', 'expire'] },
+  }),
+  onOneRow({ ttl: TTL_MS, staleIfError: WINDOW_MS })('stale-window', {
+    processes: readerAndWriter,
+    before: { reader: ['get', 'expire'] },
+    maxAge: TTL_MS,
+  }),
   ...inBothLayouts(
     filtered('filter', { ...withFilter, processes: readerAndWriter }),
     filtered('filter-clear', { ...withFilter, processes: { reader: ['get'], writer: ['clear'] } }),
@@ -157,7 +171,11 @@ export const FEATURES: readonly Scenario[] = [
     app: tenants,
     processes: { readers: ['getA', 'getB'], writer: ['writeA'] },
   },
-  counter('counter', { processes: { adder: ['add'], flusher: ['flush'], reader: ['count'] } }),
+  counter('counter', { processes: { adder: ['add'], flusher: ['flush'] } }),
+  counter('counter-read', { processes: { flusher: ['flush'], reader: ['count'] } }),
+  counter('counter-resend', { processes: { adder: ['add'] }, faults: 2, faultKinds: ['duplicate', 'late-request'] }),
+  counter('counter-death', { processes: { flusher: ['flush'] }, faults: 1, faultKinds: ['death'] }),
+  counter('counter-two-flushers', { processes: { flusher: ['flush'], 'second flusher': ['flush'] } }),
   counter('counter-fault', {
     processes: { adder: ['add'], flusher: ['flush'] },
     faults: 1,
