@@ -2,7 +2,7 @@ import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
 import { randomBytes } from 'node:crypto'
 import { performance } from 'node:perf_hooks'
 // Imported, not global, so that a test suite's fake timers do not stop calls to a real server.
-import { setImmediate } from 'node:timers'
+import { clearTimeout, setImmediate, setTimeout } from 'node:timers'
 import { LRUCache } from 'lru-cache'
 import type { AsyncContext, Runtime, Timer } from './core/runtime.ts'
 
@@ -23,10 +23,14 @@ function detached<T>(task: () => T): T {
   return noContext.runInAsyncScope(newResource).runInAsyncScope(task)
 }
 
-function timer(ms: number, fire: () => void, keepAlive = false): Timer {
-  const handle = noContext.runInAsyncScope(setTimeout, undefined, fire, Math.min(Math.ceil(ms), MAX_TIMER_MS))
-  if (!keepAlive) handle.unref?.()
-  return { cancel: () => clearTimeout(handle) }
+type Timers = Pick<typeof globalThis, 'setTimeout' | 'clearTimeout'>
+
+function timerOn(source: Timers): Runtime['timer'] {
+  return (ms, fire, keepAlive = false): Timer => {
+    const handle = noContext.runInAsyncScope(source.setTimeout, undefined, fire, Math.min(Math.ceil(ms), MAX_TIMER_MS))
+    if (!keepAlive) handle.unref?.()
+    return { cancel: () => source.clearTimeout(handle) }
+  }
 }
 
 function context<T>(): AsyncContext<T> {
@@ -65,7 +69,7 @@ export function nodeRuntime(followsFakeClock = true): Runtime {
       if (serial === 0) idStem = randomBytes(8).toString('base64url').slice(0, 10)
       return idStem + serial.toString(36).padStart(2, '0')
     },
-    timer,
+    timer: timerOn(followsFakeClock ? globalThis : ({ setTimeout, clearTimeout } as Timers)),
     endOfTurn: (task) => void noContext.runInAsyncScope(setImmediate, undefined, task),
     detached,
     context,

@@ -7,7 +7,7 @@ import type { Claim } from './store.ts'
 
 /** After this many loads that gave it nothing, a reader loads for itself: the id is written faster than it loads. */
 const MAX_TURNS = 3
-const MIN_POLL_MS = 2
+const MIN_POLL_MS = 1
 const MAX_POLL_MS = 100
 
 /** The step after a miss: asks for leases, then loads what it owns and waits for what others own. */

@@ -17,7 +17,7 @@ import { writeThrough } from './write-through.ts'
 import type { Writer } from './writer.ts'
 
 /** A larger call is worked off in parts, so that it blocks the event loop and fills the queues no more than this. */
-const IDS_AT_ONCE = 5_000
+const IDS_AT_ONCE = 2_000
 /** No id has this text. */
 const NO_ID = ''
 

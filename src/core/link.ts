@@ -23,10 +23,11 @@ export class Link {
   /** Every collection is in the mode `off`, so no call is made. */
   isOff = false
   readonly #deadlines: Deadlines
-  /** Calls under way and tasks deferred. */
+  /** Calls under way. */
   #busy = 0
   readonly #runtime: Runtime
   readonly #settings: CacheSettings
+  #deferred: (() => void)[] = []
   #overdueCalls = 0
   #nextProbeAt = 0
 
@@ -48,7 +49,7 @@ export class Link {
   }
 
   get isIdle(): boolean {
-    return this.#busy === 0
+    return this.#busy === 0 && this.#deferred.length === 0
   }
 
   /** Runs `task` now, outside its caller's context. */
@@ -56,15 +57,17 @@ export class Link {
     this.#runtime.detached(task)
   }
 
-  /** Runs `task` when this turn's calls have been made, outside their contexts. */
+  /** Runs `task` when this turn's calls have been made, outside their contexts, and together with the turn's others. */
   readonly defer = (task: () => void): void => {
-    this.#busy++
-    const run = (): void => {
-      this.#busy--
-      task()
-    }
-    if (this.isEmbedded) void this.#runtime.detached(() => afterSteps(GATHER_STEPS).then(run))
-    else this.#runtime.endOfTurn(run)
+    if (this.#deferred.push(task) > 1) return
+    if (this.isEmbedded) void this.#runtime.detached(() => afterSteps(GATHER_STEPS).then(this.#runDeferred))
+    else this.#runtime.endOfTurn(this.#runDeferred)
+  }
+
+  readonly #runDeferred = (): void => {
+    const tasks = this.#deferred
+    this.#deferred = []
+    for (const task of tasks) task()
   }
 
   readonly report = (error: Error): void => {

@@ -8,6 +8,7 @@ import { Refreshes } from './refreshes.ts'
 import type { Request } from './request.ts'
 import type { ReadReply } from './store.ts'
 
+const FEW_MISSES = 16
 const MAX_WAITING_READS = 1_000_000
 
 /** The first step of every read, and of every retry: one native read of the store for a turn's requests. */
@@ -20,6 +21,7 @@ export class Reader {
   readonly #reads: Batcher<Request>
   /** For `loadMany`, which must get a turn's misses together. */
   readonly #wholeTurnReads: Batcher<Request>
+  readonly #misses: Batcher<Request>
   readonly #uncached: Batcher<Request>
 
   constructor(parts: Parts) {
@@ -31,6 +33,7 @@ export class Reader {
     this.#refreshes = new Refreshes(parts, (requests) => this.#claims.claim(requests))
     this.#reads = new Batcher(link, this.#read, { isEager: true })
     this.#wholeTurnReads = new Batcher(link, this.#read)
+    this.#misses = new Batcher(link, (misses) => this.#claims.claim(misses))
     this.#uncached = new Batcher(link, async (requests) => this.#flights.loadUncached(requests))
   }
 
@@ -84,7 +87,10 @@ export class Reader {
     }
     watch?.end()
     if (unvouched.length > 0) this.#flights.loadUncached(unvouched)
-    if (misses.length > 0) await this.#claims.claim(misses.some(isFiltered) ? await sift(misses) : misses)
+    const toClaim = misses.some(isFiltered) ? await sift(misses) : misses
+    // A few misses wait to go out with the turn's other calls.
+    if (toClaim.length >= FEW_MISSES || link.isIdle) await this.#claims.claim(toClaim)
+    else for (const request of toClaim) void this.#misses.add(request)
   }
 
   #countHit({ space, policy, id, idText, scope }: Request): void {

@@ -1,8 +1,8 @@
-import { LRUCache } from 'lru-cache'
 import type { Board } from '../core/board.ts'
 import type { KeptCopy, NearCopies, NearCopy } from '../core/near-tier.ts'
 import type { Runtime } from '../core/runtime.ts'
 import type { Holder } from './holder.ts'
+import { Queue, type Queued } from './queue.ts'
 
 /** A decoded value takes a few times its encoded size on the heap, and its bookkeeping a fixed amount. */
 const HEAP_PER_ENCODED_BYTE = 3
@@ -12,9 +12,8 @@ const MAX_CREDIT = 3
 
 type Name = string | number
 
-interface Kept extends KeptCopy, Pick<NearCopy, 'basis' | 'expiresAt'> {
+interface Kept extends KeptCopy, Queued<Kept>, Pick<NearCopy, 'basis' | 'expiresAt'> {
   readonly name: Name
-  readonly bytes: number
   /** The board's revision at which the copy was last found to hold. */
   heldAt: number
   /** Each hit earns one more pass through the queue. */
@@ -32,8 +31,8 @@ export class Copies implements NearCopies {
   readonly #mark: string
   readonly #maxBytes: number
   readonly #byName = new Map<Name, Kept>()
-  readonly #onTrial: LRUCache<Name, Kept>
-  readonly #proven: LRUCache<Name, Kept>
+  #onTrial = new Queue<Kept>()
+  #proven = new Queue<Kept>()
 
   constructor(runtime: Runtime, board: Board, holder: Holder, mark: string, maxBytes: number) {
     this.#runtime = runtime
@@ -41,9 +40,6 @@ export class Copies implements NearCopies {
     this.#holder = holder
     this.#mark = mark
     this.#maxBytes = maxBytes
-    const limits = { maxSize: maxBytes, sizeCalculation: (kept: Kept): number => kept.bytes }
-    this.#onTrial = new LRUCache(limits)
-    this.#proven = new LRUCache(limits)
   }
 
   find(idText: Name): KeptCopy | undefined {
@@ -63,23 +59,25 @@ export class Copies implements NearCopies {
     this.drop(idText)
     const bytes = OVERHEAD_BYTES + 2 * idText.length + HEAP_PER_ENCODED_BYTE * encodedBytes
     if (bytes > this.#maxBytes) return
-    while (this.#onTrial.calculatedSize + this.#proven.calculatedSize + bytes > this.#maxBytes) this.#judgeOldest()
+    while (this.#onTrial.bytes + this.#proven.bytes + bytes > this.#maxBytes) this.#judgeOldest()
     const name = nameOf(idText)
     const answer = give.isConstant && Promise.resolve(give())
-    const kept = { answer, give, expiresAt, heldAt: -1, credit: 0, basis, name, bytes }
+    const kept: Kept = { answer, give, expiresAt, heldAt: -1, credit: 0, basis, name, bytes, queue: undefined, older: undefined, newer: undefined }
     this.#byName.set(name, kept)
-    this.#onTrial.set(name, kept)
+    this.#onTrial.add(kept)
   }
 
   drop(idText: Name): void {
-    const name = nameOf(idText)
-    if (this.#byName.delete(name) && !this.#proven.delete(name)) this.#onTrial.delete(name)
+    const kept = this.#byName.get(nameOf(idText))
+    if (!kept) return
+    kept.queue?.remove(kept)
+    this.#byName.delete(kept.name)
   }
 
   clear(): void {
     this.#byName.clear()
-    this.#onTrial.clear()
-    this.#proven.clear()
+    this.#onTrial = new Queue()
+    this.#proven = new Queue()
   }
 
   #holds(kept: Kept): boolean {
@@ -89,9 +87,10 @@ export class Copies implements NearCopies {
   }
 
   #judgeOldest(): void {
-    const isTrialFull = this.#onTrial.calculatedSize > this.#maxBytes * TRIAL_SHARE || this.#proven.size === 0
-    const kept = (isTrialFull ? this.#onTrial : this.#proven).pop() as Kept
-    if (kept.credit-- > 0) this.#proven.set(kept.name, kept)
+    const isTrialFull = this.#onTrial.bytes > this.#maxBytes * TRIAL_SHARE || !this.#proven.oldest
+    const kept = (isTrialFull ? this.#onTrial : this.#proven).oldest as Kept
+    kept.queue?.remove(kept)
+    if (kept.credit-- > 0) this.#proven.add(kept)
     else this.#byName.delete(kept.name)
   }
 }

@@ -36,6 +36,8 @@ export class Near implements NearTier {
   readonly #acknowledgements: Acknowledgements
   readonly #byKeyPrefix = new Map<string, Copies>()
   readonly #watches = new Set<OpenWatch>()
+  /** By writer. Its latest acknowledgement covers the earlier ones. */
+  readonly #owed = new Map<string, Acknowledgement>()
   #holder: Holder | undefined
 
   constructor(runtime: Runtime, link: Link, board: Board) {
@@ -90,6 +92,14 @@ export class Near implements NearTier {
     }
     const ack: Acknowledgement = { holder: this.id, epoch: notice.epoch, sequence: notice.sequence }
     if (notice.writer === this.id) this.#acknowledgements.note(ack)
-    else if (!this.#link.isOff) this.#link.session.acknowledge(notice.writer, ack)
+    else {
+      if (this.#owed.size === 0) this.#link.defer(this.#acknowledge)
+      this.#owed.set(notice.writer, ack)
+    }
+  }
+
+  readonly #acknowledge = (): void => {
+    if (!this.#link.isOff) for (const [writer, ack] of this.#owed) this.#link.session.acknowledge(writer, ack)
+    this.#owed.clear()
   }
 }

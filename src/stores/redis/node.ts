@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Command, Connection } from './clients/types.ts'
+import { type Command, type Connection, ignore } from './clients/types.ts'
 import { STAMP_BYTES } from './format.ts'
 import { hasCode, infoField, isWithheld } from './info.ts'
 import type { Script } from './lua/script.ts'
@@ -17,7 +17,10 @@ const SAMPLE_MS = 1_000
 /** A Cluster primary that was frozen this long may have been replaced, and answers its clients before it hears so. */
 const STALL_MS = 1_000
 const CATCH_UP_MS = 100
+/** A command of this many arguments is worth a write of its own. */
+const LARGE_COMMAND = 32
 const MAX_ATTEMPTS = 4
+const RESOLVED = Promise.resolve()
 const NO_STAMP = '-'.repeat(STAMP_BYTES)
 const INFO: Command = ['info', 'replication']
 const NODES: Command = ['cluster', 'nodes']
@@ -48,6 +51,12 @@ interface Oversight {
   readonly tenure?: Tenure | undefined
 }
 
+interface Outgoing {
+  readonly commands: Command[]
+  readonly resolve: (replies: unknown[]) => void
+  readonly reject: (error: unknown) => void
+}
+
 /** One server. Lets a reply count only if the server was the same primary before and after giving it. */
 export class RedisNode {
   readonly connection: Connection
@@ -59,6 +68,7 @@ export class RedisNode {
   #roundTripMs = 0
   #clockOffset = 0
   #sampledAt = Number.NEGATIVE_INFINITY
+  #outgoing: Outgoing[] = []
   #identifying: Promise<void> | undefined
   #catchingUp: Promise<void> | undefined
 
@@ -83,7 +93,7 @@ export class RedisNode {
       const commands = calls.map((call, index) => commandOf(call, stamp, sendsSource && index === 0))
       if (tenure && !asking && calls.some(({ keys }) => tenure.lacks(keys[0])))
         this.#sampledAt = Number.NEGATIVE_INFINITY
-      const replies = await this.#exchange(asking ? commands.flatMap((one) => [['asking'], one]) : commands, sentAt)
+      const replies = await this.#gather(asking ? commands.flatMap((one) => [['asking'], one]) : commands)
       if (this.#stampFor(asking) !== stamp) continue
       if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
 
@@ -92,6 +102,37 @@ export class RedisNode {
       return own.some((reply) => reply instanceof Error) ? this.#repeatRefused(calls, answer, sendsSource) : answer
     }
     throw new Error('The Redis primary keeps changing')
+  }
+
+  /** For a command whose reply does not matter. */
+  post(command: Command): void {
+    if (this.#stamp === undefined) this.connection.send([command])[0].catch(ignore)
+    else this.#gather([command]).catch(ignore)
+  }
+
+  /** Calls made together share one write to the socket, which costs more than all else in a small call. */
+  #gather(commands: Command[]): Promise<unknown[]> {
+    return new Promise((resolve, reject) => {
+      const isFirst = this.#outgoing.push({ commands, resolve, reject }) === 1
+      if (commands[0].length > LARGE_COMMAND && isFirst) this.#flush()
+      else if (isFirst) void RESOLVED.then(this.#flush)
+    })
+  }
+
+  readonly #flush = (): void => {
+    const outgoing = this.#outgoing
+    this.#outgoing = []
+    if (outgoing.length === 1) {
+      this.#exchange(outgoing[0].commands, performance.now()).then(outgoing[0].resolve, outgoing[0].reject)
+      return
+    }
+    const replies = this.#exchange(([] as Command[]).concat(...outgoing.map(({ commands }) => commands)), performance.now())
+    let end = 0
+    for (const { commands, resolve, reject } of outgoing) {
+      const from = end
+      end += commands.length
+      replies.then((all) => resolve(all.slice(from, from + commands.length)), reject)
+    }
   }
 
   #stampFor(isImporting: boolean): string | undefined {

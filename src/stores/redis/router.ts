@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import slotOf from 'cluster-key-slot'
 import { UnstaleError } from '../../core/errors.ts'
-import { type Client, type ClusterAccess, type Connection, ignore, memoized } from './clients/types.ts'
+import { type Client, type ClusterAccess, type Command, type Connection, ignore, memoized } from './clients/types.ts'
 import { hasCode } from './info.ts'
 import { type Answer, type Call, orError, RedisNode } from './node.ts'
 import { SentinelLease } from './sentinel.ts'
@@ -78,6 +78,11 @@ export class Router {
   /** Undefined while the client knows of no owner. */
   connectionFor(key: string): Connection | undefined {
     return this.#single?.connection ?? this.#cluster?.connectionTo(this.#cluster.addressOf(slotOf(key)) ?? '')
+  }
+
+  post(key: string, command: Command): void {
+    const connection = this.connectionFor(key)
+    if (connection) this.#nodeOf(connection).post(command)
   }
 
   primaries(): (Connection | undefined)[] {

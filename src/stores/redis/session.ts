@@ -24,7 +24,7 @@ import type {
   Target,
 } from '../../core/store.ts'
 import { readHead, readHolding, readJournal, readNotice, readReceipt, readUpdate } from './board.ts'
-import { type Client, type Command, ignore, type OwnConnection } from './clients/types.ts'
+import { type Client, type Command, type OwnConnection } from './clients/types.ts'
 import { acquireCall, fillCall, invalidateCall, readClaims, readFlags, readInvalidation, renewCall } from './entries.ts'
 import { findValue, listRecords } from './format.ts'
 import { LostHolders } from './lost-holders.ts'
@@ -169,7 +169,7 @@ export class RedisSession implements StoreSession {
 
   acknowledge(writer: string, { holder, epoch, sequence }: Acknowledgement): void {
     const command = ['publish', `${this.#channel}:${writer}`, `${holder} ${epoch} ${sequence}`]
-    this.#router.connectionFor(this.#boardKey)?.send([command])[0].catch(ignore)
+    this.#router.post(this.#boardKey, command)
   }
 
   async journal(keyPrefix: string, keepMs: number, from: JournalPosition | undefined): Promise<JournalPage> {
