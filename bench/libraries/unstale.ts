@@ -57,7 +57,8 @@ export async function open(options: LibraryOptions): Promise<Library> {
   }
   const kind = idKind && ID_KINDS[idKind]
   const items = cache.define('item', {
-    ...(loadMany ? { loadMany } : { load: kind ? (id) => load(kind.number(id)) : load }),
+    load: kind ? (id) => load(kind.number(id)) : load,
+    loadMany,
     ttl: TTL_MS,
     near: near !== undefined,
     frozen: near === 'shared',
