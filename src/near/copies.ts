@@ -62,7 +62,19 @@ export class Copies implements NearCopies {
     while (this.#onTrial.bytes + this.#proven.bytes + bytes > this.#maxBytes) this.#judgeOldest()
     const name = nameOf(idText)
     const answer = give.isConstant && Promise.resolve(give())
-    const kept: Kept = { answer, give, expiresAt, heldAt: -1, credit: 0, basis, name, bytes, queue: undefined, older: undefined, newer: undefined }
+    const kept: Kept = {
+      answer,
+      give,
+      expiresAt,
+      heldAt: -1,
+      credit: 0,
+      basis,
+      name,
+      bytes,
+      queue: undefined,
+      older: undefined,
+      newer: undefined,
+    }
     this.#byName.set(name, kept)
     this.#onTrial.add(kept)
   }

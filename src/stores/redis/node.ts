@@ -126,7 +126,10 @@ export class RedisNode {
       this.#exchange(outgoing[0].commands, performance.now()).then(outgoing[0].resolve, outgoing[0].reject)
       return
     }
-    const replies = this.#exchange(([] as Command[]).concat(...outgoing.map(({ commands }) => commands)), performance.now())
+    const replies = this.#exchange(
+      ([] as Command[]).concat(...outgoing.map(({ commands }) => commands)),
+      performance.now(),
+    )
     let end = 0
     for (const { commands, resolve, reject } of outgoing) {
       const from = end

@@ -24,7 +24,7 @@ import type {
   Target,
 } from '../../core/store.ts'
 import { readHead, readHolding, readJournal, readNotice, readReceipt, readUpdate } from './board.ts'
-import { type Client, type Command, type OwnConnection } from './clients/types.ts'
+import type { Client, Command, OwnConnection } from './clients/types.ts'
 import { acquireCall, fillCall, invalidateCall, readClaims, readFlags, readInvalidation, renewCall } from './entries.ts'
 import { findValue, listRecords } from './format.ts'
 import { LostHolders } from './lost-holders.ts'
