@@ -11,7 +11,7 @@ import { copyOf, show, showAll, textOf } from './text.ts'
 
 /** Something that the server did, for holding another store to the same answers. */
 export type ServerEvent =
-  | { readonly process: string; readonly call: StoreCall; readonly args: unknown[]; readonly result: unknown }
+  | { readonly at: number; readonly call: StoreCall; readonly args: unknown[]; readonly result: unknown }
   | { readonly lost: string }
 
 const SHARDED_TRUST_MS = 25
@@ -134,7 +134,7 @@ export class SimulatedServer {
           if (CHANGES_COUNTS.has(call)) this.#countsMadeBy += textOf([this.#clock.now, call, args])
           let reply = (session[call] as (...args: unknown[]) => Promise<unknown>)(...args)
           if (call === 'acquire') reply = reply.then((claims) => this.#withWaits(process, args, claims as Claim[]))
-          if (this.#onEvent) void reply.then((result) => this.#onEvent?.({ process: process.name, call, args, result }))
+          if (this.#onEvent) void reply.then((result) => this.#onEvent?.({ at: this.#clock.now, call, args, result }))
           return reply
         }
         const describe = (result: unknown): string => describeCall(call, args, result)
