@@ -111,7 +111,7 @@ export function buildCache(options: CacheOptions, runtime: Runtime, features: Fe
     space.mode = modeOfNewCollections
     space.sampler = features.sampler(internals, space, policy)
     space.filter = policy.filter && features.filter(internals, space, policy)
-    const collection = new CacheCollection(internals, space, policy)
+    const collection = new CacheCollection(internals, space, policy).bindCalls()
     spaces.set(name, space)
     collections.add(collection)
     return collection

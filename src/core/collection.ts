@@ -20,6 +20,18 @@ import type { Writer } from './writer.ts'
 const IDS_AT_ONCE = 2_000
 /** No id has this text. */
 const NO_ID = ''
+const BOUND_CALLS = [
+  'getMany',
+  'write',
+  'writeThrough',
+  'invalidate',
+  'invalidateMany',
+  'clear',
+  'warm',
+  'hotIds',
+  'inspect',
+  'setMode',
+] as const
 
 /** The calls of a collection: each turns ids into requests for the reader, or subjects for the writer. */
 export class CacheCollection implements Collection<unknown, unknown> {
@@ -35,7 +47,14 @@ export class CacheCollection implements Collection<unknown, unknown> {
     this.policy = policy
   }
 
-  get(given: unknown, options?: ReadOptions): Promise<unknown> {
+  /** Makes the calls work apart from the collection, as in `ids.map(users.invalidate)`. */
+  bindCalls(): this {
+    for (const call of BOUND_CALLS) Object.assign(this, { [call]: this[call].bind(this) })
+    return this
+  }
+
+  /** An arrow, since a bound function would add a step to every hit. */
+  readonly get = (given: unknown, options?: ReadOptions): Promise<unknown> => {
     try {
       const signal = options?.signal
       if (signal) checkSignal(signal)

@@ -304,3 +304,19 @@ test('getOrLoad keeps the same promises without a collection', async () => {
   await a.invalidateTags(['rows'])
   assert.equal(await read(b), 'newer')
 })
+
+test("a collection's calls work apart from it, as in ids.map(rows.get)", async () => {
+  const db = table({ 1: 'old', 2: 'other' })
+  const { get, getMany, invalidate, write, clear } = createCache({ store: memoryStore() }).define('rows', {
+    load: db.load,
+    ttl: '1h',
+  })
+  assert.deepEqual(await Promise.all([1, 2].map(get)), ['old', 'other'])
+  db.set(1, 'new')
+  await Promise.all([1].map(invalidate))
+  await write(2, () => db.set(2, 'written'))
+  assert.deepEqual(await getMany([1, 2]), ['new', 'written'])
+  db.set(1, 'cleared')
+  await clear()
+  assert.equal(await get(1), 'cleared')
+})
