@@ -94,3 +94,11 @@ test('the memory store keeps within its size, and a flood of values evicts no gu
   assert.ok(w.store.entries.slots.size > 50 && w.store.entries.slots.size < 100)
   assert.deepEqual(a.errors, [])
 })
+
+test('a hook for console.log is left out of a miss, as it is of a hit', async () => {
+  const [{ rows }] = world().fleet(
+    1,
+    table({ 1: { name: 'Ada', [Symbol.for('nodejs.util.inspect.custom')]: () => '' } }),
+  )
+  assert.deepEqual([await rows.get(1), await rows.get(1)], [{ name: 'Ada' }, { name: 'Ada' }])
+})

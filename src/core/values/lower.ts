@@ -1,4 +1,4 @@
-import { types } from 'node:util'
+import { inspect, types } from 'node:util'
 import { UnstaleError } from '../errors.ts'
 import { type CustomTypes, customTypeOf } from './custom.ts'
 import { BINARY_KINDS, className, hasSymbolField, isPlainObject, Kind, MARK } from './kinds.ts'
@@ -127,6 +127,7 @@ export class Lowering {
     if (hasSymbolField(record)) throw new Unsupported('an object with a symbol as a key', 'Use string keys.')
     // Getters run once, here, so that what is checked is what is stored.
     const lowered = { ...record }
+    if (inspect.custom in lowered) delete lowered[inspect.custom]
     const names = Object.keys(lowered)
     let name = ''
     try {
