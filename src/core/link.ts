@@ -7,6 +7,10 @@ import type { StoreSession } from './store.ts'
 /** Clients queue commands without limit while a server hangs, so stop handing them more. */
 const MAX_OVERDUE_CALLS = 1_000
 const PROBE_PAUSE_MS = 100
+/** A timer this late shows that the process was blocked. */
+const BLOCKED_MS = 5
+/** Covers the round trips that a call may still need after that. */
+const GRACE_MS = 250
 /** Promise steps that an embedded store's batch stays open, so that callers a few `await`s apart share it. */
 const GATHER_STEPS = 12
 
@@ -100,8 +104,13 @@ export class Link {
         this.#busy--
         fail(`The store did not answer within ${this.timeoutMs} ms.`)
       }
+      const startedAt = this.#runtime.now()
       // After a long synchronous task timers run before sockets are read, and the reply may be there already.
-      const deadline = this.#deadlines.add(this.#runtime.now(), () => this.defer(expire))
+      let deadline = this.#deadlines.add(startedAt, () => {
+        const graceMs = this.#graceMs(startedAt)
+        if (graceMs === 0) this.defer(expire)
+        else deadline = this.#runtime.timer(graceMs, () => this.defer(expire), true)
+      })
       this.#busy++
       const answeredInTime = (): boolean => {
         const inTime = state === 'waiting'
@@ -135,6 +144,12 @@ export class Link {
       () => ended(true),
       () => ended(false),
     )
+  }
+
+  /** A blocked process sends nothing and reads nothing, which is no fault of the server's. */
+  #graceMs(startedAt: number): number {
+    const lateMs = this.#runtime.now() - startedAt - this.timeoutMs
+    return this.isEmbedded || lateMs < BLOCKED_MS ? 0 : Math.min(lateMs + GRACE_MS, this.timeoutMs)
   }
 
   readonly #trip = (error: Error): void => {

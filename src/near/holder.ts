@@ -80,7 +80,10 @@ export class Holder {
     this.#state = 'closed'
     this.#timer?.cancel()
     this.#stopServing()
+    // The renewal may be waiting for the subscription, whose socket and deadline would let the process exit.
+    const awake = this.#runtime.timer(2 * this.#link.timeoutMs, () => {}, true)
     await this.#renewal
+    awake.cancel()
     await this.#leave()
   }
 
