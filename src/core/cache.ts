@@ -34,6 +34,7 @@ import type { Runtime } from './runtime.ts'
 import { Scopes, scoped } from './scopes.ts'
 import { Serving } from './serving.ts'
 import { Space, tagSubjects } from './space.ts'
+import { checkTag, isTag } from './tags.ts'
 import { Codec } from './values/index.ts'
 import { Writer } from './writer.ts'
 
@@ -126,7 +127,10 @@ export function buildCache(options: CacheOptions, runtime: Runtime, features: Fe
     },
     async invalidateTags(tags) {
       checkOpen()
-      await writer.invalidateAll(tagsInScope(tags))
+      const list = listOf(tags, 'Tags', 'BAD_TAG')
+      // The writes have committed, so one bad tag must not leave the others stale.
+      await writer.invalidateAll(tagsInScope(list.filter(isTag)))
+      for (const tag of list) checkTag(tag)
     },
     getOrLoad(key, load, keyOptions) {
       try {

@@ -20,8 +20,10 @@ const bucketOfHash = (hash: number): number => ((hash >>> 16) ^ (hash & 0xffff))
 /** The implicit tag of an entry whose collection tracks writes. */
 export const keyBucket = (key: string): number => bucketOfHash(hashText(key))
 
-function checkTag(tag: unknown): string {
-  if (typeof tag === 'string' && tag !== '' && tag.length <= MAX_TAG_LENGTH) return tag
+export const isTag = (tag: unknown): boolean => typeof tag === 'string' && tag !== '' && tag.length <= MAX_TAG_LENGTH
+
+export function checkTag(tag: unknown): string {
+  if (isTag(tag)) return tag as string
   const arrived = typeof tag === 'string' && tag ? `${tag.length} characters long` : kindOf(tag)
   throw new UnstaleError('BAD_TAG', `A tag is ${arrived}.`, `Use text of 1 to ${MAX_TAG_LENGTH} characters.`)
 }

@@ -112,3 +112,12 @@ test('numbered tags spread as evenly as random ones', () => {
   ).length
   assert.ok(used > 40_000, `${used} buckets; random choice fills about 41,400`)
 })
+
+test('one bad tag is refused, but does not leave the other tags stale', async () => {
+  const db = table({ 1: { org: 'a', v: 0 } })
+  const [{ cache, rows }] = world().fleet(1, db, { tags })
+  await rows.get(1)
+  db.set(1, { org: 'a', v: 1 })
+  await assert.rejects(cache.invalidateTags([undefined, 'org:a']), { code: 'BAD_TAG' })
+  assert.equal((await rows.get(1)).v, 1)
+})
