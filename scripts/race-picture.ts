@@ -6,7 +6,7 @@ import { PATTERNS } from '../src/check/patterns.ts'
 const WIDTH = 720
 const ROW = 44
 const TOP = 78
-const LANES = { reader: 150, writer: 370 }
+const LANES = { reader: 156, writer: 380 }
 const STATES = { database: 545, cache: 650 }
 // The picture brings its own background, since a page's theme need not be the system's.
 const STYLE = `text { font: 15px system-ui, sans-serif; fill: #1f2328; text-anchor: middle }
@@ -36,7 +36,7 @@ export async function racePicture(): Promise<string> {
     })
     return [
       text(26, y, index + 1, 'faint'),
-      box(LANES[lane], y, 200, mark),
+      box(LANES[lane], y, 216, mark),
       text(LANES[lane], y, event, mark),
       ...states,
     ]

@@ -10,7 +10,7 @@ const ROWS = [
   ['any lease will do for a fill', 'stores/memory/entries.ts', 'lease?.token !== fill.token', '!lease', 'invalidate'],
   ['a guarded entry is leased', 'stores/memory/entries.ts', 'this.#isGuarded(request.key, now)', 'false', 'joined-write'],
   ['one release lifts every guard', 'stores/memory/guards.ts', 'undefined) «guards.delete(token)»', 'guards.clear()', 'two-writers'],
-  ['a write commits before its guard stands', 'core/open-write.ts', 'await this.guard(subjects)', 'void this.guard(subjects)', 'guard-fault'],
+  ['a write commits before its guard stands', 'core/open-write.ts', 'await this.guard(subjects)', 'this.guard(subjects).catch(() => {})', 'guard-fault'],
   ['a write goes on without its guard', 'core/open-write.ts', "this.#parts.settings.whenDown === 'proceed'", 'true', 'guard-fault'],
   ['an invalidation does not join its write', 'core/writer.ts', 'write?.isOpen', 'false', 'joined-write'],
   ['a failed invalidation is not retried', 'core/invalidator.ts', 'this.retries.add(change)', 'undefined', 'retry'],
@@ -51,7 +51,7 @@ const ROWS = [
   ['the filter outlives a clear', 'filter/filter.ts', '!board.hasOvertaken({ ...this.#edition.basis, buckets: NO_BUCKETS }, this.#space.mark)', 'true', 'filter-clear'],
   ['the filter trusts a broken journal', 'filter/journal.ts', '(!keys) return «undefined»', 'next', 'filter-fault'],
   ['releases share values', 'core/space.ts', 'policy?.shape ?? shape', "''", 'shapes'],
-  ['scopes share entries', 'core/space.ts', 'scope !== undefined && policy?.optsOutOfScope !== true', 'false', 'scopes'],
+  ['scopes share entries', 'core/collection.ts', 'scoped(«scope», id === undefined', 'undefined', 'scopes'],
   // Counters
   ['a resent increment counts again', 'stores/memory/counts.ts', 'known && serial <= known.serial', 'false', 'counter-resend'],
   ['a batch that was taken still grows', 'stores/memory/counts.ts', 'last && !last.lease', 'last', 'counter'],
@@ -62,6 +62,7 @@ const ROWS = [
   ['the feed acknowledges first', 'feeds/pipeline.ts', 'writer.invalidateAll([...subjects.values()])', 'this.#source.acknowledge(position).then(() => writer.invalidateAll([...subjects.values()]))', 'feed-fault'],
   ['a dead feed goes unnoticed', 'core/feed-gate.ts', 'this.lagMs() <= this.#policy.maxLagMs', 'true', 'feed-fault'],
   ['a recent write is read from the replica', 'core/load-context.ts', 'board.lastChange([keyBucket(key)], first.space.mark) <= since', 'true', 'replica'],
+  ['a recent write is read from the replica', 'core/filler.ts', 'quietSince !== undefined', 'false', 'replica'],
   ['a recent change of tags is read from the replica', 'core/filler.ts', 'quietSince !== undefined', 'false', 'replica-tags'],
 ]
 
