@@ -11,7 +11,8 @@ interface Frame {
 
 const storage = new AsyncLocalStorage<Frame | undefined>()
 const ROOT: Frame = {}
-const NOT_IO = new Set(['PROMISE', 'Microtask', 'TickObject'])
+/** The last four let a scenario log. One that waits for an answer to what it wrote is found out by being stuck. */
+const NOT_IO = new Set(['PROMISE', 'WRITEWRAP', 'TTYWRAP', 'PIPEWRAP', 'SIGNALWRAP'])
 let searches = 0
 
 /** Runs `task` as simulated code, outside every caller's context. */

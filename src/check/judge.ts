@@ -132,7 +132,8 @@ export class Judge {
   #start(): string {
     const finished = this.#commits.findLast(({ call }) => call.outcome === 'ok')?.version
     const committed = this.#plan.promise === 'No gap' || this.#plan.maxLagMs ? this.#commits.length : ''
-    return `${this.#clock.now} ${finished} ${committed}`
+    const mayMixVersions = !this.#plan.expected && this.#commits.some(({ call }) => call.outcome !== 'ok')
+    return `${this.#clock.now} ${finished} ${committed} ${mayMixVersions}`
   }
 
   #now(): number {

@@ -7,17 +7,15 @@
 import { assembleCache } from '../assemble.ts'
 import { parseDuration } from '../core/duration.ts'
 import { UnstaleError } from '../core/errors.ts'
-import { RENEW_GUARDS_EVERY_MS } from '../core/open-write.ts'
-import { GUARD_MS } from '../core/store.ts'
 import { detached, newContext, settled } from './context.ts'
 import { SimulatedDatabase } from './database.ts'
+import { possibleFaults, type Stray } from './faults.ts'
 import { type Call, Judge, type Oracle } from './judge.ts'
 import type { Past } from './past.ts'
-import { type Exchange, type Message, type Remote, SimulatedProcess } from './process.ts'
+import { type Exchange, type Message, SimulatedProcess } from './process.ts'
 import { type App, badScenario, type Plan, type Sequence, type Tools } from './scenario.ts'
 import type { Problem, Run } from './search.ts'
-import { EVERYTHING, type ServerEvent, SimulatedServer } from './server.ts'
-import { keyName } from './store-calls.ts'
+import { type ServerEvent, SimulatedServer } from './server.ts'
 import { show, textOf } from './text.ts'
 import type { Step } from './timeline.ts'
 
@@ -41,13 +39,6 @@ interface Caller {
   call: Call | undefined
 }
 
-/** A request that its sender no longer waits for. */
-interface Stray {
-  readonly process: SimulatedProcess
-  readonly remote: Remote
-  readonly id: string
-}
-
 interface Ending {
   readonly call: Call
   readonly isFailure: boolean
@@ -60,8 +51,6 @@ type Order = readonly (readonly [process: SimulatedProcess, calls: readonly stri
 type Move = () => unknown
 
 export const KINDS = ['reads', 'writes', 'tasks'] as const
-const CLOCK_LANE = 'clock'
-const SERVER_LANE = 'server'
 const CALL_DEADLINE_MS = 3_600_000
 const MAX_EVENTS = 20_000
 
@@ -248,14 +237,24 @@ export class Simulation implements Run {
     // Those that have not landed by the finish are lost.
     for (const stray of this.#strays) this.#moves.push(() => this.#landStray(stray))
     if (this.#faultsLeft === 0) return
-    const faults = this.#faultMoves()
+    const faults = possibleFaults({
+      plan: this.#plan,
+      clock: this.#clock,
+      server: this.#server,
+      judge: this.#judge,
+      processes: this.processes,
+      strays: this.#strays,
+      isCalling: (wanted) => this.#callers.some(({ process, call }) => process === wanted && call),
+      cutOff: (process, exchange) => this.#cutOff(process, exchange),
+    })
     this.safeMove = undefined
     this.faults = faults.length
-    for (const fault of faults) {
+    for (const { lane, text, strike } of faults) {
       this.#moves.push(() => {
         this.#faultsLeft--
         this.#hasHadFault = true
-        return fault()
+        this.#note(lane, `FAULT: ${text}`)
+        strike()
       })
     }
   }
@@ -312,48 +311,6 @@ export class Simulation implements Run {
     return moves
   }
 
-  #faultMoves(): Move[] {
-    const { faultKinds: kinds, pausesMs } = this.#plan
-    const moves: Move[] = []
-    for (const process of this.processes.filter(({ isDead }) => !isDead)) {
-      for (const exchange of process.exchanges.filter(({ remote }) => remote.target === 'cache')) {
-        const { reply, remote, serial } = exchange
-        const stray = { process, remote, id: `${process.name} ${serial}` }
-        if (reply && kinds.has('lost-reply')) moves.push(() => this.#fail(process, exchange, 'loses the reply to'))
-        if (!reply && kinds.has('late-request')) {
-          moves.push(() => {
-            this.#strays.push(stray)
-            this.#fail(process, exchange, 'gives up on')
-          })
-        }
-        if (reply && kinds.has('duplicate')) {
-          moves.push(() => {
-            this.#strays.push(stray)
-            this.#note(process.name, `FAULT: sends its ${remote.name} twice`)
-          })
-        }
-      }
-      if (process.inbox.length > 0 && kinds.has('lost-message')) {
-        moves.push(() => {
-          process.inbox.shift()
-          this.#note(process.name, 'FAULT: misses a message')
-        })
-      }
-      const isAtWork = process.isSubscribed || this.#callers.some((caller) => caller.process === process && caller.call)
-      if (isAtWork && kinds.has('death')) {
-        moves.push(() => {
-          process.isDead = true
-          this.#note(process.name, 'FAULT: dies')
-        })
-      }
-    }
-    const evictable = this.#server.evictable()
-    if (kinds.has('eviction')) for (const what of evictable) moves.push(() => this.#lose(what))
-    if (kinds.has('flush') && evictable.length > 0) moves.push(() => this.#lose(EVERYTHING))
-    if (kinds.has('pause')) for (const ms of pausesMs) moves.push(() => this.#pause(ms))
-    return moves
-  }
-
   #begin(caller: Caller): void {
     const { process } = caller
     const name = caller.names[caller.begun++]
@@ -402,10 +359,9 @@ export class Simulation implements Run {
     exchange.resolve(exchange.reply?.result)
   }
 
-  #fail(process: SimulatedProcess, exchange: Exchange, verb: string): void {
+  #cutOff(process: SimulatedProcess, exchange: Exchange): void {
     remove(process.exchanges, exchange)
     this.#tell(process, `${exchange.serial} failed`)
-    this.#note(process.name, `FAULT: ${verb} its ${exchange.remote.name}`)
     exchange.reject(new ConnectionLost('The connection was lost'))
   }
 
@@ -423,23 +379,10 @@ export class Simulation implements Run {
   }
 
   #waitUntil(at: number, { name, beganAt }: Call): void {
-    this.#note(CLOCK_LANE, `${at - this.#clock.now} ms pass`)
+    this.#note('clock', `${at - this.#clock.now} ms pass`)
     this.#clock.now = at
     if (at > beganAt + CALL_DEADLINE_MS)
       this.problem = { promise: 'Bounded', message: `${name} has not settled after an hour.` }
-  }
-
-  #pause(ms: number): void {
-    this.#note(CLOCK_LANE, `FAULT: everything stands still for ${ms} ms`)
-    this.#clock.now += ms
-    // With several faults, pauses and lost renewals add up.
-    if (ms * this.#plan.faults >= GUARD_MS - RENEW_GUARDS_EVERY_MS) this.#judge.guardsMayBeLost()
-  }
-
-  #lose(what: string): void {
-    this.#note(SERVER_LANE, `FAULT: loses ${keyName(what)}`)
-    this.#server.lose(what)
-    this.#judge.guardsMayBeLost()
   }
 
   #tell(process: SimulatedProcess, input: string): void {

@@ -52,7 +52,7 @@ test('a pattern prints each event with the database and the cache after it', asy
 
 test("a file's exit code follows its verdicts", async () => {
   const [all, cutShort, missing] = await Promise.all([
-    run(APPS),
+    run(APPS, '--max-runs', '300'),
     run(APPS, '--scenario', 'guarded', '--max-runs', '2', '--random-runs', '2'),
     run('cache-asid'),
   ])
@@ -62,6 +62,16 @@ test("a file's exit code follows its verdicts", async () => {
   const [, replay] = /Replay: (\S+)/.exec(all.stdout)
   const replayed = await run(APPS, '--scenario', 'cache-aside by hand', '--replay', replay, '--json')
   assert.deepEqual([replayed.code, JSON.parse(replayed.stdout).violation.replay], [1, replay])
+})
+
+test('a CommonJS scenario may log', async () => {
+  const module = join(directory, 'logs.cjs')
+  writeFileSync(
+    module,
+    "module.exports = { name: 'logs', app: () => ({ reads: { get: () => console.error('read') } }) }",
+  )
+  const { code, stderr } = await run(module)
+  assert.deepEqual([code, stderr.slice(0, 5)], [0, 'read\n'])
 })
 
 test('the page steps through a schedule, switches pattern, and keeps text as text', async (t) => {

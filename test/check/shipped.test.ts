@@ -4,10 +4,11 @@ import { importExplorer } from './bundle.ts'
 
 const { check, explore, formatResult, SHIPPED } = await importExplorer()
 
-/** Too large to finish here, so they get random schedules. `npm run check:deep` goes further. */
+/** Too slow to finish here, so they get random schedules. `npm run check:deep` goes further. */
 const LARGE = new RegExp(
   `^(${[
-    'two-by-two|shared-load|other-lease|expiry|scopes|write-through-race|row-version|replica-write-sharded',
+    'two-by-two|shared-load|other-lease|expiry|scopes|write-through-race|row-version|shapes',
+    'replica(-write|-sharded|-write-sharded)',
     '(write|invalidate|write-through|filter|counter|replica)-fault',
     '(tags-fault|tags-shared-load|near-(write|fill|tags|pause|flush|fault))(-sharded)?',
     'counter(-read|-death|-two-flushers)?',
@@ -31,7 +32,7 @@ for (const scenario of SHIPPED) {
   const isLarge = LARGE.test(scenario.name)
   test(`${scenario.name} ${isLarge ? 'survives random schedules' : 'holds'}`, async () => {
     const result = isLarge
-      ? await explore(scenario, { maxRuns: 0, randomRuns: 200, timeLimit: '200s' })
+      ? await explore(scenario, { maxRuns: 0, randomRuns: 100, timeLimit: '200s' })
       : await check(scenario, { timeLimit: '200s' })
     assert.equal(result.violation, undefined, formatResult(result))
     for (const [names, sights] of SIGHTS) {

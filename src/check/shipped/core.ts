@@ -68,7 +68,10 @@ export const CORE: readonly Scenario[] = [
     promise: 'No gap',
   }),
   plain('invalidate', { processes: { ...twoReaders, writer: ['invalidate'] } }),
-  plain('shared-load', { processes: { readers: ['get', 'get'], writer: ['invalidate'] } }),
+  plain('shared-load', {
+    processes: { readers: ['get', 'get'], writer: ['invalidate'] },
+    before: { readers: ['getAnother'] },
+  }),
   plain('other-lease', { processes: { readers: ['get', 'get'], writer: [['invalidate', 'get']] } }),
   retrying('retry', {
     processes: { writer: ['untilLanded'] },

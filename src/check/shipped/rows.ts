@@ -33,7 +33,7 @@ export function onOneRow(
         invalidate: () => bump().then(() => rows.invalidate(1)),
         ...writes,
       },
-      tasks: { expire: () => sleep(TTL_MS + 1), ...tasks },
+      tasks: { getAnother: () => rows.get(2), expire: () => sleep(TTL_MS + 1), ...tasks },
     }
   }
   return (name, cast) => audited({ name, rows: { row: 0 }, app, expected: (_, { row }) => row ?? null, ...cast })
