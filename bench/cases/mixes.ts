@@ -94,7 +94,8 @@ export default MIXES.map(
           for (const pair of pairs) await Promise.all(pair.map((member) => member.call('fill')))
           const figures = await takeTurns(
             labels.map((label, index) => laneOf(label, pairs[index])),
-            settings,
+            // Five programs share the cores, so code is compiled late and turns must be longer.
+            { ...settings, durationMs: 4 * settings.durationMs },
           )
           if (settings.profile)
             await Promise.all([remotes[0].call('profile', this.name, 2000), remotes[1].call('run', 2000)])

@@ -14,7 +14,8 @@ export const LIBRARIES = [
 ]
 /** These can keep values in Redis or in the process, but not in both. */
 const ONE_TIER = ['async-cache-dedupe', 'cachified']
-const WARM_UP_MS = 300
+/** Of one round, so that every library is timed as compiled code. */
+const WARM_UP_ROUNDS = 4
 const PROFILE_MS = 2000
 const WORKLOADS = new URL('./workloads.ts', import.meta.url).href
 
@@ -49,7 +50,7 @@ export async function takeTurns(lanes: Lane[], { rounds, durationMs }: Settings)
       const figure = figures[index]
       if (figure.wrong || (round > 1 && lanes[index].isPeer && scoreOf(figure) < CUT * bestPeer())) continue
       try {
-        const { rate, details } = await lanes[index].run(round === 0 ? Math.max(durationMs, WARM_UP_MS) : durationMs)
+        const { rate, details } = await lanes[index].run(round === 0 ? WARM_UP_ROUNDS * durationMs : durationMs)
         if (round === 0) continue
         figure.samples.push(rate)
         for (const [name, value] of Object.entries(details))

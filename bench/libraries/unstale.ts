@@ -21,6 +21,9 @@ export async function openCache({ url, cluster, client, prefix, memory, idKind, 
   return { cache, redis, close }
 }
 
+/** Holds every id of a workload, as the peers' local tiers do. */
+const NEAR_BYTES = 2 ** 28
+
 const FEATURES = {
   tags: { tags: tagsOf },
   stale: { ttl: FRESH_MS, staleWhileRevalidate: TTL_MS },
@@ -60,7 +63,7 @@ export async function open(options: LibraryOptions): Promise<Library> {
     load: kind ? (id) => load(kind.number(id)) : load,
     loadMany,
     ttl: TTL_MS,
-    near: near !== undefined,
+    near: near !== undefined && { maxBytes: NEAR_BYTES },
     frozen: near === 'shared',
     ...(feature && FEATURES[feature]),
   })

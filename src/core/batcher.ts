@@ -83,7 +83,7 @@ export class Batcher<T> {
   }
 
   #isWorthSending({ weight }: Batch<T>): boolean {
-    if (weight >= MIN_EAGER_WEIGHT) return weight >= Math.min(this.#weightInFlight, MAX_BATCH)
+    if (weight >= MIN_EAGER_WEIGHT) return weight >= Math.min(this.#weightInFlight / 2, MAX_BATCH)
     return this.#lastBatchSize === 1 && this.#link.isIdle
   }
 

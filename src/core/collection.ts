@@ -6,7 +6,7 @@ import { copyId, idText } from './ids.ts'
 import { inspect } from './inspect.ts'
 import type { Internals } from './internals.ts'
 import { type Mode, setMode } from './modes.ts'
-import type { KeptCopy } from './near-tier.ts'
+import { type KeptCopy, valueOfCopy } from './near-tier.ts'
 import type { Policy } from './options.ts'
 import { type Caller, type Lookup, lookupOf, Request } from './request.ts'
 import { scoped } from './scopes.ts'
@@ -62,7 +62,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
       const scope = this.#scope()
       const name = this.#name(id, scope)
       const copy = this.#begin(id, name, scope)
-      if (copy) return copy.answer ?? Promise.resolve(copy.give())
+      if (copy) return Promise.resolve(valueOfCopy(copy))
       return this.#getFromStore(id, `${name}`, scope, signal)
     } catch (error) {
       return Promise.reject(error)
@@ -240,7 +240,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
         const id = this.#normalize(given[index])
         const name = this.#name(id, scope)
         const copy = this.#begin(id, name, scope)
-        if (copy) values[from + index] = copy.give()
+        if (copy) values[from + index] = valueOfCopy(copy)
         else requests.push(new Request(this.space, this.policy, copyId(id), `${name}`, caller, from + index))
       }
       if (requests.length === 0) resolve()

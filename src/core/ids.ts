@@ -26,7 +26,9 @@ export function copyId(id: unknown): unknown {
   if (typeof id !== 'object' || id === null) return id
   if (Array.isArray(id)) return Array.from(id, copyId)
   if (types.isDate(id)) return new Date(id.getTime())
-  return Object.fromEntries(Object.entries(id).map(([name, part]) => [name, copyId(part)]))
+  const copy: Record<string, unknown> = { ...id }
+  for (const name in copy) if (typeof copy[name] === 'object') copy[name] = copyId(copy[name])
+  return copy
 }
 
 function fullText(id: unknown): string {
@@ -42,7 +44,7 @@ function fullText(id: unknown): string {
 }
 
 function partText(part: unknown, path: string, depth: number): string {
-  if (typeof part === 'string') return JSON.stringify(part)
+  if (typeof part === 'string') return quoted(part)
   if (typeof part === 'number' || typeof part === 'bigint') return `"${numberText(part, path)}"`
   if (typeof part === 'boolean' || part === null) return String(part)
   if (typeof part !== 'object') throw badId(path, kindOf(part))
@@ -62,13 +64,22 @@ function partText(part: unknown, path: string, depth: number): string {
   if (!isPlainObject(part)) throw badId(path, `an instance of ${className(part)}`)
   // Skipping them would make one id of Sequelize's { [Op.gt]: 5 } and { [Op.lt]: 9 }.
   if (hasSymbolField(part)) throw badId(path, 'an object with a symbol as a key')
-  for (const name of Object.keys(part).sort()) {
+  for (const name of sorted(Object.keys(part))) {
     if (part[name] === undefined) continue
-    text += `${text ? ',' : ''}${JSON.stringify(name)}:${partText(part[name], `${path}.${name}`, depth + 1)}`
+    text += `${text ? ',' : ''}${quoted(name)}:${partText(part[name], `${path}.${name}`, depth + 1)}`
     checkLength(text.length)
   }
   // Braces would be a hash tag to Redis Cluster.
   return `(${text})`
+}
+
+const PLAIN_TEXT = /^[ !#-[\]-~]*$/
+const quoted = (text: string): string => (PLAIN_TEXT.test(text) ? `"${text}"` : JSON.stringify(text))
+
+/** Sorting costs more than all the rest of a small id. */
+function sorted(names: string[]): string[] {
+  if (names.length === 2) return names[0] < names[1] ? names : names.reverse()
+  return names.every((name, index) => index === 0 || names[index - 1] < name) ? names : names.sort()
 }
 
 function numberText(id: number | bigint, path: string): string {

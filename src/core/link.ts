@@ -1,7 +1,7 @@
 import { Deadlines } from './deadlines.ts'
 import { UnstaleError } from './errors.ts'
 import type { CacheSettings } from './options.ts'
-import type { Runtime } from './runtime.ts'
+import type { Runtime, Timer } from './runtime.ts'
 import type { StoreSession } from './store.ts'
 
 /** Clients queue commands without limit while a server hangs, so stop handing them more. */
@@ -13,6 +13,8 @@ const BLOCKED_MS = 5
 const GRACE_MS = 250
 /** Promise steps that an embedded store's batch stays open, so that callers a few `await`s apart share it. */
 const GATHER_STEPS = 12
+
+const RESOLVED = Promise.resolve()
 
 type Operation<T> = (session: StoreSession) => Promise<T>
 
@@ -106,18 +108,22 @@ export class Link {
       }
       const startedAt = this.#runtime.now()
       // After a long synchronous task timers run before sockets are read, and the reply may be there already.
-      let deadline = this.#deadlines.add(startedAt, () => {
+      let deadline: Timer | undefined
+      const overdue = (): void => {
         const graceMs = this.#graceMs(startedAt)
         if (graceMs === 0) this.defer(expire)
         else deadline = this.#runtime.timer(graceMs, () => this.defer(expire), true)
-      })
+      }
+      const arm = (): void => {
+        if (state === 'waiting') deadline = this.#deadlines.add(startedAt, overdue)
+      }
       this.#busy++
       const answeredInTime = (): boolean => {
         const inTime = state === 'waiting'
         if (inTime) this.#busy--
         else this.#overdueCalls--
         state = 'answered'
-        deadline.cancel()
+        deadline?.cancel()
         return inTime
       }
       const failed = (error: unknown): void => {
@@ -129,6 +135,9 @@ export class Link {
       } catch (error) {
         failed(error)
       }
+      // An embedded store has answered by then, as a rule.
+      if (this.isEmbedded) void RESOLVED.then(arm)
+      else arm()
     })
   }
 

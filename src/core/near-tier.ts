@@ -31,10 +31,12 @@ export interface NearCopy {
 }
 
 export interface KeptCopy {
-  readonly give: Copier
-  /** Set if every caller gets the very same value. */
-  readonly answer: Promise<unknown> | undefined
+  /** Undefined if every caller gets the very same value, `shared`. */
+  readonly give: Copier | undefined
+  readonly shared: unknown
 }
+
+export const valueOfCopy = ({ give, shared }: KeptCopy): unknown => (give ? give() : shared)
 
 export interface NearCopies {
   /** A copy that may be served now. An integer stands for its text. */

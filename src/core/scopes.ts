@@ -71,7 +71,10 @@ export function checkScope(scope: unknown): string {
   throw new UnstaleError('BAD_SCOPE', `The scope is ${kindOf(scope)}.`, remedy)
 }
 
+const PLAIN_SCOPE = /^[\w-]{1,200}$/
+
 /** The text of an id within a scope. The first slash ends the scope. */
 export function scoped(scope: string | undefined, text: string): string {
-  return scope === undefined ? text : `${idText(scope).replace(/[%/]/g, encodeURIComponent)}/${text}`
+  if (scope === undefined) return text
+  return `${PLAIN_SCOPE.test(scope) ? scope : idText(scope).replace(/[%/]/g, encodeURIComponent)}/${text}`
 }

@@ -53,8 +53,22 @@ export function entryBuckets({ policy, id, scope, key }: Lookup, value: unknown)
 
 /** Another release, or another `getOrLoad` call, may have loaded the value without the tags that this reader declares. */
 export function hasTagsOf(lookup: Lookup, value: unknown, buckets: readonly number[]): boolean {
-  const wanted = entryBuckets(lookup, value)
-  let found = 0
-  for (const bucket of buckets) if (bucket === wanted[found]) found++
-  return found === wanted.length
+  const { policy, id, scope, key } = lookup
+  if (policy.tracksWrites && !includesSorted(buckets, keyBucket(key))) return false
+  if (!policy.tags) return true
+  const tags = policy.tags(id, value)
+  for (const tag of Array.isArray(tags) ? tags : listOf(tags, 'Tags', 'BAD_TAG')) {
+    if (!includesSorted(buckets, tagBucket(tag, scope))) return false
+  }
+  return true
+}
+
+function includesSorted(buckets: readonly number[], bucket: number): boolean {
+  let low = 0
+  for (let high = buckets.length; low < high; ) {
+    const middle = (low + high) >> 1
+    if (buckets[middle] < bucket) low = middle + 1
+    else high = middle
+  }
+  return buckets[low] === bucket
 }

@@ -61,11 +61,11 @@ export class Copies implements NearCopies {
     if (bytes > this.#maxBytes) return
     while (this.#onTrial.bytes + this.#proven.bytes + bytes > this.#maxBytes) this.#judgeOldest()
     const name = nameOf(idText)
-    const answer = give.isConstant && Promise.resolve(give())
     const kept: Kept = {
-      answer,
-      give,
-      expiresAt,
+      give: give.isConstant ? undefined : give,
+      shared: give.isConstant && give(),
+      // A whole number is kept inside the object, which saves a hit one trip to memory.
+      expiresAt: Math.floor(expiresAt),
       heldAt: -1,
       credit: 0,
       basis,

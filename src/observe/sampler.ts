@@ -3,7 +3,7 @@ import { badOption } from '../core/checks.ts'
 import { UnstaleError } from '../core/errors.ts'
 import type { Sampler } from '../core/features.ts'
 import type { Internals } from '../core/internals.ts'
-import type { KeptCopy } from '../core/near-tier.ts'
+import { type KeptCopy, valueOfCopy } from '../core/near-tier.ts'
 import type { Policy } from '../core/options.ts'
 import type { Sighting } from '../core/peeks.ts'
 import { type Lookup, lookupOf, Request } from '../core/request.ts'
@@ -105,7 +105,7 @@ export class StalenessSampler implements Sampler {
   /** Each tier is judged by itself: a near copy may be waiting for its notice while the store has the new value. */
   #judge(lookup: Lookup, { copy, sighting }: Held, loaded: unknown): void {
     const suspect: Held = {
-      copy: copy && !this.#areEqual(lookup, copy.give(), loaded) ? copy : undefined,
+      copy: copy && !this.#areEqual(lookup, valueOfCopy(copy), loaded) ? copy : undefined,
       sighting: sighting && !this.#areEqual(lookup, sighting.value, loaded) ? sighting : undefined,
     }
     this.#space.stats.sampled++

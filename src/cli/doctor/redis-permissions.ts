@@ -23,7 +23,7 @@ export const NEEDED = [
   'PUBLISH KEY x',
   'SUBSCRIBE KEY',
 ]
-const NEEDED_IN_CLUSTER = ['ASKING']
+const NEEDED_IN_CLUSTER = ['ASKING', 'CLUSTER NODES']
 
 /** Asks about each command without running it. Reply: 1 if allowed, 0 if denied, -1 if the server lacks it. */
 const ASK = `#!lua flags=no-writes

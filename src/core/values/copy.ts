@@ -1,4 +1,4 @@
-import { type Clone, cloneFor } from './clone.ts'
+import { cloneFor, type MakeRow } from './literals.ts'
 import { type CustomTypes, customTypeOf } from './custom.ts'
 
 export interface Copier {
@@ -15,7 +15,7 @@ export interface CopySettings {
   readonly copyOther: (value: object) => Copier
 }
 
-const sliced = ((items: unknown[]) => items.slice()) as unknown as Clone
+const sliced = ((items: unknown[]) => items.slice()) as unknown as MakeRow
 
 /** Works out once what a copy of a decoded value must make anew. Undefined if the value can simply be shared. */
 export function planCopy(value: unknown, settings: CopySettings): Copier | undefined {

@@ -1,5 +1,6 @@
 import { type Copier, planCopy } from './copy.ts'
 import { type CustomTypes, customTypes } from './custom.ts'
+import { ASCII, parse, ROW, stringify } from './json.ts'
 import { Lowering } from './lower.ts'
 import { pack, unpack } from './packing.ts'
 import { revive } from './revive.ts'
@@ -23,8 +24,6 @@ export const MAX_VALUE_BYTES = 16 * 2 ** 20
 const FORMAT = 0x40
 const PACKED = 1
 const MARKED = 2
-/** JSON that needs no UTF-8 decoding. */
-const ASCII = 4
 const PACK_FROM_RECORDS_PER_SHAPE = 5
 const PACK_FROM_TEXT_LENGTH = 1_000
 const PACK_FROM_TEXT_PER_OBJECT = 100
@@ -56,11 +55,11 @@ export class Codec {
   /** Throws on data that it cannot read. */
   decode(data: Buffer, offset: number): unknown {
     const flags = data[offset] ^ FORMAT
-    if (flags > (PACKED | MARKED | ASCII)) throw new RangeError('Unknown value format')
+    if (flags > (PACKED | MARKED | ASCII | ROW)) throw new RangeError('Unknown value format')
     const tree =
       flags & PACKED
         ? unpack(data, offset + 1)
-        : JSON.parse(data.toString(flags & ASCII ? 'latin1' : 'utf8', offset + 1))
+        : parse(data, offset + 1, flags)
     return flags & MARKED ? revive(tree, this.#types) : tree
   }
 
@@ -72,16 +71,6 @@ export class Codec {
     }
     return planCopy(decoded, { types: this.#types, frozen, copyOther }) ?? Object.assign(() => decoded, CONSTANT)
   }
-}
-
-/** Leaves its flag in the byte before the text. */
-function stringify(tree: unknown, headroom: number): Buffer {
-  const text = JSON.stringify(tree)
-  const bytes = Buffer.byteLength(text)
-  const data = Buffer.allocUnsafe(headroom + bytes)
-  data[headroom - 1] = bytes === text.length ? ASCII : 0
-  data.write(text, headroom, bytes === text.length ? 'latin1' : 'utf8')
-  return data
 }
 
 /** JSON decodes faster until a value repeats its shapes often, or is mostly text that needs no scanning. */

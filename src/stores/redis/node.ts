@@ -31,6 +31,8 @@ export interface Call {
   /** Undefined for a native `MGET` of the keys. */
   readonly script: Script | undefined
   readonly keys: readonly string[]
+  /** Of the keys, on Cluster. */
+  slot?: number | undefined
   /** What follows the stamp. */
   readonly args?: (stamp: string) => Command
   /** The slot is migrating to this node. */
@@ -91,7 +93,7 @@ export class RedisNode {
 
       const sentAt = performance.now()
       const commands = calls.map((call, index) => commandOf(call, stamp, sendsSource && index === 0))
-      if (tenure && !asking && calls.some(({ keys }) => tenure.lacks(keys[0])))
+      if (tenure && !asking && calls.some(({ slot }) => tenure.lacks(slot as number)))
         this.#sampledAt = Number.NEGATIVE_INFINITY
       const replies = await this.#gather(asking ? commands.flatMap((one) => [['asking'], one]) : commands)
       if (this.#stampFor(asking) !== stamp) continue
@@ -152,7 +154,7 @@ export class RedisNode {
     if (samples) commands.push(TIME)
     if (samples && this.#tenure) commands.push(NODES)
     const sent = this.connection.send(commands)
-    const replies = sent.length === 1 ? [await sent[0].catch(asError)] : await Promise.all(sent.map(orError))
+    const replies = await Promise.all(sent).catch(() => Promise.all(sent.map(orError)))
     const answeredAt = performance.now()
     this.#roundTripMs = answeredAt - sentAt
     if (this.#tenure && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
@@ -243,7 +245,7 @@ export class RedisNode {
 }
 
 function commandOf({ script, keys, args }: Call, stamp: string, withSource: boolean): Command {
-  if (!script) return ['mget'].concat(keys)
+  if (!script) return keys.length === 1 ? ['mget', keys[0]] : ['mget'].concat(keys)
   const name = withSource ? ['eval', script.source] : ['evalsha', script.sha]
   return (name as Command).concat(`${keys.length}`, keys, stamp, args?.(stamp) ?? [])
 }

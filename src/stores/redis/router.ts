@@ -70,8 +70,9 @@ export class Router {
       const answer = await this.#single.run(calls)
       return calls.map((_, index) => replyAt(answer, index))
     }
+    for (const call of calls) call.slot ??= slotOf(call.keys[0])
     const replies = new Array<Reply>(calls.length)
-    await this.#route(calls, [...calls.keys()], replies, 0)
+    await this.#route(calls, calls.map((_, position) => position), replies, 0)
     return replies
   }
 
@@ -95,7 +96,7 @@ export class Router {
 
   async #route(calls: readonly Call[], positions: number[], replies: Reply[], hops: number): Promise<void> {
     const cluster = this.#cluster as ClusterAccess
-    const groups = groupBy(positions, (position) => cluster.addressOf(slotOf(calls[position].keys[0])) ?? '')
+    const groups = groupBy(positions, (position) => cluster.addressOf(calls[position].slot as number) ?? '')
     await Promise.all([...groups].map(([address, group]) => this.#sendTo(address, false, calls, group, replies, hops)))
   }
 
@@ -125,11 +126,13 @@ export class Router {
     }
 
     const redirections = new Map<number, string>()
-    for (const [index, position] of positions.entries()) {
+    for (let index = 0; index < positions.length; index++) {
+      const position = positions[index]
       const reply = answer.replies[index]
-      if (hasCode(reply, 'ASK ')) redirections.set(position, (reply as Error).message.split(' ')[2])
+      if (!(reply instanceof Error)) replies[position] = replyAt(answer, index)
+      else if (hasCode(reply, 'ASK ')) redirections.set(position, reply.message.split(' ')[2])
       else if (['MOVED', 'TRYAGAIN', 'READONLY'].some((code) => hasCode(reply, code))) redirections.set(position, '')
-      else replies[position] = replyAt(answer, index)
+      else throw reply
     }
     if (redirections.size === 0) return
     const groups = groupBy([...redirections.keys()], (position) => redirections.get(position) as string)

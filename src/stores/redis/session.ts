@@ -65,7 +65,7 @@ export class RedisSession implements StoreSession {
     if (this.#router.isSharded === undefined) await this.#router.prepare()
     if (this.#router.isSharded) {
       return {
-        found: await this.#bySlot(wanted, (_, keys) => ({ script: undefined, keys }), findValues),
+        found: await this.#bySlot(wanted, (_, keys) => ({ script: undefined, keys, slot: undefined }), findValues),
         board: undefined,
       }
     }
@@ -252,18 +252,22 @@ export class RedisSession implements StoreSession {
     if (this.#router.isSharded === undefined) await this.#router.prepare()
     const keys = this.#keysOf(items)
     if (!this.#router.isSharded) return read(await this.#router.runOne(toCall(items, keys)), items)
-    const slots = [...groupBy(keys.keys(), (position) => slotOf(keys[position])).values()]
-    const groups = slots.map((positions) => positions.map((position) => items[position]))
-    const calls = slots.map((positions, index) =>
-      toCall(
-        groups[index],
-        positions.map((position) => keys[position]),
-      ),
-    )
+    const groups: { readonly positions: number[]; readonly items: T[] }[] = []
+    const calls: Call[] = []
+    groupBy(keys.keys(), (position) => slotOf(keys[position])).forEach((positions, slot) => {
+      const group = { positions, items: positions.map((position) => items[position]) }
+      const call = toCall(group.items, positions.map((position) => keys[position]))
+      call.slot = slot
+      groups.push(group)
+      calls.push(call)
+    })
     const results = new Array<R>(items.length)
-    for (const [index, reply] of (await this.#router.runAll(calls)).entries()) {
-      for (const [at, result] of read(reply, groups[index]).entries()) results[slots[index][at]] = result
-    }
+    const replies = await this.#router.runAll(calls)
+    replies.forEach((reply, index) => {
+      const { positions, items } = groups[index]
+      const found = read(reply, items)
+      for (let at = 0; at < found.length; at++) results[positions[at]] = found[at]
+    })
     return results
   }
 }

@@ -1,4 +1,3 @@
-import slotOf from 'cluster-key-slot'
 import { STAMP_BYTES } from './format.ts'
 
 /**
@@ -25,10 +24,9 @@ export class Tenure {
     })
   }
 
-  /** If the node answers for such a key, it has gained the slot since it was last asked. */
-  lacks(key: string): boolean {
-    const slot = slotOf(key)
-    return this.#ranges?.some(([from, to]) => from <= slot && slot <= to) === false
+  /** If the node answers for such a slot, it has gained it since it was last asked. */
+  lacks(slot: number): boolean {
+    return this.#ranges?.some((range) => range[0] <= slot && slot <= range[1]) === false
   }
 
   /** The epoch rises only when an import ends, so a slot that is still arriving has a stamp of its own. */
