@@ -55,7 +55,11 @@ export function readBasis(data: Buffer): Basis {
   if (data[0] !== VERSION) throw new RangeError('Unknown entry version')
   const count = data.readUInt16LE(COUNT_AT)
   const buckets = count === 0 ? NO_BUCKETS : readBuckets(data, count)
-  return { epoch: data.readDoubleLE(EPOCH_AT), counter: data.readUInt32LE(COUNTER_AT) + data.readUInt16LE(COUNTER_AT + 4) * 2 ** 32, buckets }
+  return {
+    epoch: data.readDoubleLE(EPOCH_AT),
+    counter: data.readUInt32LE(COUNTER_AT) + data.readUInt16LE(COUNTER_AT + 4) * 2 ** 32,
+    buckets,
+  }
 }
 
 function readBuckets(data: Buffer, count: number): number[] {

@@ -1,6 +1,6 @@
 import { Batcher, weightOf } from './batcher.ts'
 import { type Basis, reportedByLink } from './board.ts'
-import { encodeEntry } from './entry.ts'
+import { encodeEntry, valueOffset } from './entry.ts'
 import { UnstaleError } from './errors.ts'
 import type { Flight } from './flight.ts'
 import type { Watch } from './near-tier.ts'
@@ -107,11 +107,13 @@ export class Filler {
   }
 
   #prepare(flight: Flight, result: unknown): Loaded {
-    const { link, board } = this.#parts
+    const { codec, link, board } = this.#parts
     const { policy, space } = flight.first
     const { epoch, counter, at } = flight.start as NonNullable<Flight['start']>
     const basis = { epoch, counter, buckets: entryBuckets(flight.first, result) }
-    const { data, copy: value, ttlMs, keptMs } = encodeEntry(this.#parts, policy, result, basis)
+    const { data, copy, ttlMs, keptMs } = encodeEntry(this.#parts, policy, result, basis)
+    // V8 gives each frozen spread a hidden class of its own, which would slow every later use of the value.
+    const value = policy.frozen ? codec.decode(data, valueOffset(basis)) : copy
     const version = versionOf(policy, result)
     const isHeldOff = policy.holdOffMs > 0 && board.lastChange(basis.buckets, space.mark) > at - policy.holdOffMs
     const isOversize = data.length > MAX_VALUE_BYTES

@@ -1,6 +1,6 @@
 import type { Basis } from './board.ts'
 import type { Receipt } from './store.ts'
-import type { Copier } from './values/copy.ts'
+import type { Copier, DirectCopier } from './values/copy.ts'
 
 /** What the core needs from the in-process tier. Every cache has one, since every writer must wait for holders. */
 export interface NearTier {
@@ -30,13 +30,9 @@ export interface NearCopy {
   readonly give: Copier
 }
 
-export interface KeptCopy {
-  /** Undefined if every caller gets the very same value, `shared`. */
-  readonly give: Copier | undefined
-  readonly shared: unknown
-}
+export type KeptCopy = DirectCopier
 
-export const valueOfCopy = ({ give, shared }: KeptCopy): unknown => (give ? give() : shared)
+export const valueOfCopy = ({ copy, source }: KeptCopy): unknown => (copy ? copy(source as never) : source)
 
 export interface NearCopies {
   /** A copy that may be served now. An integer stands for its text. */

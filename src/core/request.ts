@@ -37,13 +37,14 @@ export class Request implements Lookup {
   readonly policy: Policy
   readonly id: unknown
   readonly idText: string
-  readonly #caller: Caller
+  readonly scope: string | undefined
+  /** Let go on settling, or its promise would keep the value alive for as long as the batch. */
+  #caller: Caller | undefined
   readonly #index: number
   /** A `shadow` read takes no cached value. Nobody waits for a `refresh`, which needs a lease, or for a `sample`. */
   purpose: 'read' | 'shadow' | 'refresh' | 'sample' = 'read'
   /** Sees a loaded value before the caller does. */
   onLoaded: ((value: unknown) => void) | undefined
-  settled = false
   /** The board has been found current since this call began. */
   hasCurrentBoard = false
   /** A replica has already proved too far behind for it. */
@@ -63,6 +64,7 @@ export class Request implements Lookup {
     this.policy = policy
     this.id = id
     this.idText = idText
+    this.scope = caller.scope
     this.#caller = caller
     this.#index = index
   }
@@ -83,27 +85,27 @@ export class Request implements Lookup {
   }
 
   get cause(): unknown {
-    return this.#caller.cause
+    return this.#caller?.cause
   }
 
-  get scope(): string | undefined {
-    return this.#caller.scope
+  get settled(): boolean {
+    return this.#caller === undefined
   }
 
   get lender(): Slots | undefined {
-    return this.#caller.lender
+    return this.#caller?.lender
   }
 
   resolve(value: unknown): void {
-    if (this.settled) return
-    this.settled = true
-    this.#caller.resolve(value, this.#index)
+    const caller = this.#caller
+    this.#caller = undefined
+    caller?.resolve(value, this.#index)
   }
 
   reject(error: unknown): void {
-    if (this.settled) return
-    this.settled = true
-    this.#caller.reject(error)
+    const caller = this.#caller
+    this.#caller = undefined
+    caller?.reject(error)
   }
 
   abort(reason: unknown): void {

@@ -62,8 +62,8 @@ export class Copies implements NearCopies {
     while (this.#onTrial.bytes + this.#proven.bytes + bytes > this.#maxBytes) this.#judgeOldest()
     const name = nameOf(idText)
     const kept: Kept = {
-      give: give.isConstant ? undefined : give,
-      shared: give.isConstant && give(),
+      copy: give.direct ? give.direct.copy : give,
+      source: give.direct?.source,
       // A whole number is kept inside the object, which saves a hit one trip to memory.
       expiresAt: Math.floor(expiresAt),
       heldAt: -1,

@@ -1,10 +1,15 @@
-import { cloneFor, type MakeRow } from './literals.ts'
 import { type CustomTypes, customTypeOf } from './custom.ts'
+import { cloneFor, type MakeRow } from './literals.ts'
 
 export interface Copier {
   (): unknown
-  /** It returns the same value every time. */
-  readonly isConstant?: true
+  /** The same work without a closure, where that is possible: `copy(source)`, or else `source` itself. */
+  readonly direct?: DirectCopier
+}
+
+export interface DirectCopier {
+  readonly copy: ((source: never) => unknown) | undefined
+  readonly source: unknown
 }
 
 export interface CopySettings {
@@ -40,10 +45,10 @@ export function planCopy(value: unknown, settings: CopySettings): Copier | undef
   }
   const { frozen } = settings
   if (names.length === 0 && frozen) return void Object.freeze(value)
-  const shallow = (fields ? cloneFor(fields) : sliced).bind(undefined, template)
-  if (names.length === 0) return shallow
+  const shallow = fields ? cloneFor(fields) : sliced
+  if (names.length === 0) return Object.assign(() => shallow(template), { direct: { copy: shallow, source: template } })
   return () => {
-    const copy = shallow()
+    const copy = shallow(template)
     for (let index = 0; index < names.length; index++) copy[names[index]] = copiers[index]()
     return frozen ? Object.freeze(copy) : copy
   }

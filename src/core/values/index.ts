@@ -28,8 +28,6 @@ const PACK_FROM_RECORDS_PER_SHAPE = 5
 const PACK_FROM_TEXT_LENGTH = 1_000
 const PACK_FROM_TEXT_PER_OBJECT = 100
 
-const CONSTANT = { isConstant: true } as const
-
 export class Codec {
   readonly #types: CustomTypes
 
@@ -56,10 +54,7 @@ export class Codec {
   decode(data: Buffer, offset: number): unknown {
     const flags = data[offset] ^ FORMAT
     if (flags > (PACKED | MARKED | ASCII | ROW)) throw new RangeError('Unknown value format')
-    const tree =
-      flags & PACKED
-        ? unpack(data, offset + 1)
-        : parse(data, offset + 1, flags)
+    const tree = flags & PACKED ? unpack(data, offset + 1) : parse(data, offset + 1, flags)
     return flags & MARKED ? revive(tree, this.#types) : tree
   }
 
@@ -69,7 +64,10 @@ export class Codec {
       const data = Buffer.from(new Uint8Array(this.encode(value, 0)).buffer)
       return () => this.decode(data, 0)
     }
-    return planCopy(decoded, { types: this.#types, frozen, copyOther }) ?? Object.assign(() => decoded, CONSTANT)
+    return (
+      planCopy(decoded, { types: this.#types, frozen, copyOther }) ??
+      Object.assign(() => decoded, { direct: { copy: undefined, source: decoded } })
+    )
   }
 }
 

@@ -27,7 +27,8 @@ export function headingOf(tree: unknown): Buffer | undefined {
   const names = Object.keys(tree)
   if (names.length < MIN_FIELDS || names.length > MAX_LITERAL_FIELDS) return undefined
   const last = lastEncoded
-  if (last?.names.length === names.length && names.every((name, index) => name === last.names[index])) return last.heading
+  if (last?.names.length === names.length && names.every((name, index) => name === last.names[index]))
+    return last.heading
   const text = JSON.stringify(names)
   const heading = Buffer.from(' '.repeat(NAMES_AT) + text)
   if (heading.length > MAX_HEADING_BYTES) return undefined

@@ -72,7 +72,12 @@ export class Router {
     }
     for (const call of calls) call.slot ??= slotOf(call.keys[0])
     const replies = new Array<Reply>(calls.length)
-    await this.#route(calls, calls.map((_, position) => position), replies, 0)
+    await this.#route(
+      calls,
+      calls.map((_, position) => position),
+      replies,
+      0,
+    )
     return replies
   }
 

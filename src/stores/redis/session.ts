@@ -256,7 +256,10 @@ export class RedisSession implements StoreSession {
     const calls: Call[] = []
     groupBy(keys.keys(), (position) => slotOf(keys[position])).forEach((positions, slot) => {
       const group = { positions, items: positions.map((position) => items[position]) }
-      const call = toCall(group.items, positions.map((position) => keys[position]))
+      const call = toCall(
+        group.items,
+        positions.map((position) => keys[position]),
+      )
       call.slot = slot
       groups.push(group)
       calls.push(call)

@@ -62,7 +62,12 @@ function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
   let args: Command = []
   const view: IoRedis = Object.create(client, {
     options: { value: {} },
-    sendCommand: { value: (command: { args: Command }) => { command.args = args; return client.sendCommand(command) } },
+    sendCommand: {
+      value: (command: { args: Command }) => {
+        command.args = args
+        return client.sendCommand(command)
+      },
+    },
   })
   return (command) => {
     // Handed over late: the client would flatten and convert them, which takes longer than sending them.
