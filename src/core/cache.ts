@@ -24,10 +24,11 @@ import { UnstaleError } from './errors.ts'
 import type { Features, Fleet } from './features.ts'
 import { idText } from './ids.ts'
 import { INTERNALS, type Internals } from './internals.ts'
+import { keyPolicy } from './key-policy.ts'
 import { Link } from './link.ts'
 import { type Mode, setMode } from './modes.ts'
 import type { OpenWrite } from './open-write.ts'
-import { type AnyCollectionOptions, cacheSettings, collectionPolicy, keyPolicy } from './options.ts'
+import { type AnyCollectionOptions, cacheSettings, collectionPolicy } from './options.ts'
 import type { Parts } from './parts.ts'
 import { Reader } from './reader.ts'
 import type { Runtime } from './runtime.ts'
@@ -77,7 +78,15 @@ export function buildCache(options: CacheOptions, runtime: Runtime, features: Fe
     feedLagMs: Math.max(0, ...[...spaces.values()].map(({ feedGate }) => feedGate?.shownLagMs() ?? 0)),
   })
   const internals: Internals = {
-    ...{ parts, reader: new Reader(parts), writer, scopes, keys, spaces, collections, checkOpen, health },
+    parts,
+    reader: new Reader(parts),
+    writer,
+    scopes,
+    keys,
+    spaces,
+    collections,
+    checkOpen,
+    health,
     beforeClose: new Set(),
     get fleet() {
       return fleet

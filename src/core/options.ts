@@ -1,15 +1,5 @@
-import { LRUCache } from 'lru-cache'
-import type { CacheOptions, CollectionOptions, KeyOptions, Load, LoadContext, LoadMany } from './api.ts'
-import {
-  badOption,
-  checkName,
-  checkNames,
-  listOf,
-  oneOf,
-  optionalFunction,
-  requiredFunction,
-  wholeNumber,
-} from './checks.ts'
+import type { CacheOptions, CollectionOptions, Load, LoadMany } from './api.ts'
+import { badOption, checkName, checkNames, oneOf, optionalFunction, requiredFunction, wholeNumber } from './checks.ts'
 import { parseDependencies, type Rule } from './dependencies.ts'
 import { type Duration, parseDuration } from './duration.ts'
 import { UnstaleError } from './errors.ts'
@@ -81,7 +71,7 @@ const CACHE_OPTIONS = [
   'scope',
   'shape',
 ]
-const LOAD_OPTIONS = [
+export const LOAD_OPTIONS = [
   'ttl',
   'notFoundTtl',
   'tags',
@@ -109,7 +99,6 @@ const COLLECTION_OPTIONS = [
   'equals',
   'filter',
 ]
-const KEY_OPTIONS = [...LOAD_OPTIONS, 'signal']
 const MAX_WINDOW_MS = 30 * 86_400_000
 const MIN_REBUILD_MS = 10_000
 const DEFAULT_NEAR_BYTES = 64 * 2 ** 20
@@ -140,40 +129,10 @@ export function collectionPolicy(name: string, options: AnyCollectionOptions): P
   if (options.load === undefined && options.loadMany === undefined) {
     throw new UnstaleError('BAD_OPTION', `The ${owner} has no loader.`, 'Pass load, loadMany or both.')
   }
-  return policy(options, owner)
+  return parsePolicy(options, owner)
 }
 
-/** Parsing takes longer than a hit, and a program's calls have few distinct settings. */
-const keyPolicies = new LRUCache<string, Policy>({ max: 100 })
-
-export function keyPolicy(load: (context: LoadContext) => unknown, options: KeyOptions<unknown>): Policy {
-  requiredFunction(load, 'The loader of getOrLoad')
-  checkNames(options, KEY_OPTIONS, 'getOrLoad')
-  const { tags } = options
-  const name = settingsName(options)
-  let parsed = keyPolicies.get(name)
-  if (!parsed) {
-    parsed = policy({ ...options, tags: undefined }, 'getOrLoad')
-    if (name) keyPolicies.set(name, parsed)
-  }
-  const list = tags === undefined || typeof tags === 'function' ? undefined : listOf(tags, 'Tags', 'BAD_TAG')
-  const tagsOf: Policy['tags'] = typeof tags === 'function' ? (_, value) => tags(value) : list && (() => list)
-  return { ...parsed, load: (_, context) => load(context), tags: tagsOf }
-}
-
-/** Empty unless every setting is plain. */
-function settingsName(settings: KeyOptions<unknown>): string {
-  let name = ''
-  for (const option in settings) {
-    if (option === 'tags' || option === 'signal') continue
-    const value = settings[option as keyof typeof settings]
-    if (typeof value === 'string' || typeof value === 'number') name += `${option}=${value};`
-    else if (value !== undefined) return ''
-  }
-  return name
-}
-
-function policy(options: AnyCollectionOptions, owner: string): Policy {
+export function parsePolicy(options: AnyCollectionOptions, owner: string): Policy {
   const { ttl, notFoundTtl, dependsOn, maxLag, holdOff } = options
   return {
     load: optionalFunction(options.load, `load of ${owner}`),

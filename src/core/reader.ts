@@ -6,6 +6,8 @@ import type { Parts } from './parts.ts'
 import { Peeks } from './peeks.ts'
 import { Refreshes } from './refreshes.ts'
 import type { Request } from './request.ts'
+import { prepareShadow } from './shadow.ts'
+import { failOrServeStale } from './stale-if-error.ts'
 import type { ReadReply } from './store.ts'
 
 const FEW_MISSES = 16
@@ -28,7 +30,10 @@ export class Reader {
     const { link } = parts
     this.#parts = parts
     this.peeks = new Peeks(parts)
-    this.#flights = new Flights(parts, { readAgain: this.submit, failed: this.#failed })
+    this.#flights = new Flights(parts, {
+      readAgain: this.submit,
+      failed: (request, error) => void failOrServeStale(this.peeks, parts.codec, request, error),
+    })
     this.#claims = new Claims(parts, this.#flights, this.submit)
     this.#refreshes = new Refreshes(parts, (requests) => this.#claims.claim(requests))
     this.#reads = new Batcher(link, this.#read, { isEager: true })
@@ -84,7 +89,7 @@ export class Reader {
       if (outcome === 'rejected') misses.push(request)
       else if (request.missedAt === undefined) this.#countHit(request)
       if (outcome === 'due') this.#refreshes.start(request, stored?.token as string)
-      // Its caller can then be done with a large value before the next is decoded, which halves the collector's work.
+      // Its caller can then be done with a large value before the next is decoded, so that it dies young.
       if (stored && request.space.readWeight > 1) await undefined
     }
     watch?.end()
@@ -100,29 +105,8 @@ export class Reader {
     if (policy.sample > 0) space.sampler?.offer(id, idText, scope)
   }
 
-  /** The caller gets what the loader returns. That is compared with the cached value, or cached if there is none. */
   async #shadow(request: Request): Promise<void> {
-    const sighting = await this.peeks.peek(request)
-    if (sighting && sighting.leftMs > 0) {
-      request.onLoaded = (value) => request.space.sampler?.compare(request, sighting, value)
-      void this.#uncached.add(request)
-    } else {
-      request.purpose = 'shadow'
-      void this.#wholeTurnReads.add(request)
-    }
-  }
-
-  /** `staleIfError` asks the store again, since a write may have come while the load was failing. */
-  readonly #failed = (request: Request, error: unknown): void => {
-    const { policy, space, purpose, settled } = request
-    if (policy.staleIfErrorMs === 0 || purpose !== 'read' || space.mode !== 'on' || settled) {
-      request.reject(error)
-      return
-    }
-    void this.peeks.peek(request).then((sighting) => {
-      if (!sighting || -sighting.leftMs >= policy.staleIfErrorMs) return request.reject(error)
-      request.resolve(policy.frozen ? this.#parts.codec.share(sighting.value, true)() : sighting.value)
-    })
+    void ((await prepareShadow(this.peeks, request)) ? this.#wholeTurnReads : this.#uncached).add(request)
   }
 }
 

@@ -1,6 +1,6 @@
 import { CacheCollection } from '../core/collection.ts'
 import type { Internals } from '../core/internals.ts'
-import { keyPolicy } from '../core/options.ts'
+import { keyPolicy } from '../core/key-policy.ts'
 import type { Sighting } from '../core/peeks.ts'
 
 const NEVER_LOADS = keyPolicy(() => undefined, { ttl: 1 })

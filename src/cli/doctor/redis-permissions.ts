@@ -5,7 +5,7 @@ import { describeError } from '../terminal.ts'
 import { type Finding, ok, problem } from './findings.ts'
 
 /** What the store sends, itself or from its scripts, with arguments that stand for its keys and channels. */
-export const NEEDED = [
+const NEEDED = [
   'EVAL x 1 KEY',
   'EVALSHA x 1 KEY',
   'MGET KEY',

@@ -1,5 +1,5 @@
 import { CacheCollection } from '../../core/collection.ts'
-import { keyPolicy } from '../../core/options.ts'
+import { keyPolicy } from '../../core/key-policy.ts'
 import type { Target } from '../target.ts'
 
 /** A command never reads, and this loader also allows the entry that has no id. */

@@ -21,7 +21,7 @@ export const HEADER_BYTES = 13
 export const BODY_AT = 1 + HEADER_BYTES
 export const STAMP_BYTES = 8
 export const TOKEN_AT = STAMP_BYTES + 4
-export const TOKEN_BYTES = 26
+const TOKEN_BYTES = 26
 export const IDENTITY_BYTES = TOKEN_AT + TOKEN_BYTES
 
 export const VALUE = 'V'.charCodeAt(0)
