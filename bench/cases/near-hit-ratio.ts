@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { LRUCache } from 'lru-cache'
 import { createCache, memoryStore } from '../../dist/index.js'
 import type { Case } from '../harness/case.ts'
@@ -15,6 +15,8 @@ async function withNearCache<T>(task: (isNearHit: (id: number) => Promise<boolea
   const cache = createCache({ store: memoryStore() })
   const items = cache.define('item', { load: (id: number) => id, ttl: '1h', near: { maxBytes: MAX_BYTES } })
   async function isNearHit(id: number): Promise<boolean> {
+    // Lets the near lease be renewed in time, so that every miss is one of capacity.
+    await nextTurn()
     const before = cache.stats().item.nearHits
     if ((await items.get(FIRST_ID + id)) !== FIRST_ID + id) throw new Error('A read gave another value.')
     return cache.stats().item.nearHits > before

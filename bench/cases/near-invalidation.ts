@@ -5,6 +5,7 @@ import { startProcess } from '../harness/process.ts'
 import { openCache } from '../libraries/unstale.ts'
 
 const IDS = range(200)
+const WARM_UP_ROUNDS = 80
 const PREFIX = 'near'
 const MAX_TRIES = 200
 
@@ -46,15 +47,16 @@ const latencyCase = (processes: number, atMost?: number): Case => ({
 
     const ours: number[] = []
     const bare: number[] = []
+    let version = 0
     try {
       await holdAll(0)
-      // Round 0 warms up.
-      for (let round = 0; round <= rounds; round++) {
+      // Rounds up to 0 warm up: each process must have compiled its part.
+      for (let round = -Math.ceil(WARM_UP_ROUNDS / processes); round <= rounds; round++) {
         await Promise.all(IDS.map((id) => redis.set(`bare:${id}`, 'value')))
         const bareMs = await medianMs((id) => redis.del(`bare:${id}`))
         const ourMs = await medianMs((id) => items.invalidate(id))
-        await holdAll(round + 1)
-        if (round === 0) continue
+        await holdAll(++version)
+        if (round <= 0) continue
         bare.push(bareMs)
         ours.push(ourMs)
       }

@@ -88,7 +88,13 @@ export class Meter {
 
   hotIds(count: number): HotId[] {
     this.#fade()
-    const hottest = [...this.#hot.values()].sort(hottestFirst).slice(0, count)
+    // Nearly all ids fail the first comparison, which makes this far cheaper than sorting them.
+    const hottest: HotId[] = []
+    for (const hot of this.#hot.values()) {
+      if (hottest.length === count && hot.reads <= hottest[count - 1].reads) continue
+      hottest.splice(hottest.findLastIndex(({ reads }) => reads >= hot.reads) + 1, 0, hot)
+      if (hottest.length > count) hottest.pop()
+    }
     return hottest.map(({ id, scope, reads }) => ({ id: copyId(id), scope, reads: Math.round(reads) }))
   }
 
