@@ -6,7 +6,9 @@
  *
  * The store keeps it for the ttl plus the window.
  */
+
 import type { Basis } from './board.ts'
+import { readF64, readU16, readU32 } from './bytes.ts'
 import type { Policy } from './options.ts'
 import type { Parts } from './parts.ts'
 import { NO_BUCKETS } from './tags.ts'
@@ -31,8 +33,8 @@ export interface Entry {
 }
 
 export const valueOffset = (basis: Basis): number => BUCKETS_AT + 2 * basis.buckets.length
-export const readTtl = (data: Buffer): number => data.readDoubleLE(TTL_AT)
-export const readWindow = (data: Buffer): number => data.readUInt32LE(WINDOW_AT)
+export const readTtl = (data: Buffer): number => readF64(data, TTL_AT)
+export const readWindow = (data: Buffer): number => readU32(data, WINDOW_AT)
 
 export function encodeEntry({ codec, runtime }: Parts, policy: Policy, value: unknown, basis: Basis): Entry {
   const { data, copy } = codec.capture(value, valueOffset(basis))
@@ -52,19 +54,19 @@ export function encodeEntry({ codec, runtime }: Parts, policy: Policy, value: un
 
 /** Throws on data in a format that this release does not know. */
 export function readBasis(data: Buffer): Basis {
-  if (data[0] !== VERSION) throw new RangeError('Unknown entry version')
-  const count = data.readUInt16LE(COUNT_AT)
+  if (data[0] !== VERSION || data.length < BUCKETS_AT) throw new RangeError('Unknown entry version')
+  const count = readU16(data, COUNT_AT)
   const buckets = count === 0 ? NO_BUCKETS : readBuckets(data, count)
   return {
-    epoch: data.readDoubleLE(EPOCH_AT),
-    counter: data.readUInt32LE(COUNTER_AT) + data.readUInt16LE(COUNTER_AT + 4) * 2 ** 32,
+    epoch: readF64(data, EPOCH_AT),
+    counter: readU32(data, COUNTER_AT) + readU16(data, COUNTER_AT + 4) * 2 ** 32,
     buckets,
   }
 }
 
 function readBuckets(data: Buffer, count: number): number[] {
   const buckets: number[] = []
-  for (let index = 0; index < count; index++) buckets.push(data.readUInt16LE(BUCKETS_AT + 2 * index))
+  for (let index = 0; index < count; index++) buckets.push(readU16(data, BUCKETS_AT + 2 * index))
   return buckets
 }
 

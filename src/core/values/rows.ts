@@ -3,6 +3,7 @@
  *
  *     hash of the names (u32), their length in bytes (u32), the names; the values follow
  */
+import { readI32, readU32 } from '../bytes.ts'
 import { hashText } from '../tags.ts'
 import { COMPILE_AT_SIGHTING, compileLiteral, MAX_LITERAL_FIELDS, type MakeRow, type Row } from './literals.ts'
 
@@ -38,7 +39,7 @@ export function headingOf(tree: unknown): Buffer | undefined {
   return heading
 }
 
-export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + data.readUInt32LE(at + 4)
+export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + readU32(data, at + 4)
 
 export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row {
   const shape = shapeAt(data, headingAt)
@@ -48,7 +49,7 @@ export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row
 }
 
 function shapeAt(data: Buffer, at: number): Shape {
-  const hash = data.readInt32LE(at)
+  const hash = readI32(data, at)
   const known = shapes.get(hash)
   // Two shapes may share a hash.
   if (known && startsWith(data, at, known.heading)) return known
