@@ -67,7 +67,7 @@ export class Meter {
 
   note(id: unknown, scope: string | undefined): void {
     this.#fade()
-    const stride = Math.min(LONGEST_STRIDE, 1 + Math.floor(this.#notes++ / MAX_HOT_IDS) ** 3)
+    const stride = Math.min(LONGEST_STRIDE, 8 ** Math.floor(this.#notes++ / MAX_HOT_IDS))
     // A fixed stride could keep step with the application's own loop.
     this.untilNoted = 1 + Math.floor(this.#runtime.random() * (2 * stride - 1))
     const name = nameOfHotId({ id, scope })
