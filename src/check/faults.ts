@@ -57,8 +57,14 @@ function faultsOfProcess(victims: Victims, process: SimulatedProcess): PossibleF
   const kill = (): void => {
     process.isDead = true
   }
-  if (inbox.length > 0)
+  const deafen = (): void => {
+    process.isDeaf = true
+    inbox.length = 0
+  }
+  if (inbox.length > 0) {
     faults.push({ kind: 'lost-message', lane, text: 'misses a message', strike: () => inbox.shift() })
+    faults.push({ kind: 'lost-subscription', lane, text: 'stops getting messages', strike: deafen })
+  }
   if (process.isSubscribed || victims.isCalling(process))
     faults.push({ kind: 'death', lane, text: 'dies', strike: kill })
   return faults

@@ -63,6 +63,8 @@ export class SimulatedProcess {
   /** The caller whose chain of replies is running. It only guides the random search. */
   thread: unknown
   isSubscribed = false
+  /** Its subscription has died without a sign. */
+  isDeaf = false
   /** Killed, or gone by itself. */
   isDead = false
   #past: Past
@@ -162,6 +164,7 @@ export class SimulatedProcess {
   fingerprint(): string {
     let text = this.isDead && this.exchanges.length === 0 ? '' : `${this.#past.id} ${this.isDead}`
     for (const { serial, reply } of this.exchanges) text += ` ${serial}${reply ? `=${reply.text}` : ''}`
+    if (this.isDeaf) text += 'deaf'
     if (!this.isDead) for (const { signature } of this.inbox) text += signature
     return text
   }

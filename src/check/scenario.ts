@@ -66,6 +66,7 @@ export const FAULTS = [
   'late-request',
   'duplicate',
   'lost-message',
+  'lost-subscription',
   'eviction',
   'flush',
   'death',

@@ -151,10 +151,12 @@ export class SimulatedServer {
 /** Puts the subscription's messages into the process's inbox. */
 function queued(process: SimulatedProcess, { onNotice, onAcknowledgement }: Listener): Listener {
   process.isSubscribed = true
+  process.isDeaf = false
   const queue =
     <T>(text: string, deliver: (message: T) => void) =>
-    (message: T): void =>
-      void process.inbox.push({ signature: textOf(message), text, deliver: () => deliver(message) })
+    (message: T): void => {
+      if (!process.isDeaf) process.inbox.push({ signature: textOf(message), text, deliver: () => deliver(message) })
+    }
   return {
     onNotice: onNotice && queue('gets a notice', onNotice),
     onAcknowledgement: queue('gets an acknowledgement', onAcknowledgement),

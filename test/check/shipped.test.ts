@@ -10,7 +10,7 @@ const LARGE = new RegExp(
     'two-by-two|shared-load|other-lease|expiry|scopes|write-through-race|row-version|shapes',
     'replica(-write|-sharded|-write-sharded)',
     '(write|invalidate|write-through|filter|counter|replica)-fault',
-    '(tags-fault|tags-shared-load|near-(write|fill|tags|pause|flush|fault))(-sharded)?',
+    '(tags-fault|tags-shared-load|near-(write|fill|tags|pause|flush|fault|twice))(-sharded)?',
     'counter(-read|-death|-two-flushers)?',
   ].join('|')})$`,
 )

@@ -34,6 +34,10 @@ const ROWS = [
   ['near copies ignore a change of tags', 'near/holder.ts', 'return «this.#board.includes(this.#heard)»', 'true', 'near-tags'],
   ['a near lease never runs out', 'near/holder.ts', 'sentAt + SERVE_MS', 'Infinity', 'near-pause'],
   ['a gap in the notices goes unnoticed', 'near/holder.ts', 'notice.sequence > this.#heard.sequence + 1', 'false', 'near-deaf'],
+  ['a renewal counts before its notices have come', 'near/holder.ts', 'this.#unconfirmed.sequence > this.#heard.sequence', 'false', 'near-unsubscribed'],
+  ['copies outlive a lapsed near lease', 'near/holder.ts', 'isNewTenure || missedNotices', 'missedNotices', 'near-pause'],
+  ['an old acknowledgement counts for a new notice', 'near/acknowledgements.ts', 'ack.sequence >= sequence', 'true', 'near-twice'],
+  ['a near copy outlives its ttl', 'near/copies.ts', 'now < kept.expiresAt', 'true', 'near-expiry'],
   ["a lost board's holders are forgotten", 'near/acknowledgements.ts', 'receipt.unknownHoldersMs', '0', 'near-flush'],
   ['sharded entries are not announced', 'core/invalidator.ts', 'sentAt < this.#noHoldersUntil', 'true', 'near-sharded'],
   // Write-through, versions and stale windows

@@ -124,6 +124,17 @@ export const CORE: readonly Scenario[] = [
       faults: 1,
       faultKinds: ['lost-message'],
     }),
+    nearHolder('near-unsubscribed', {
+      processes: { holder: [], writer: ['invalidate'] },
+      after: { holder: ['get', 'wait', 'get'] },
+      faults: 1,
+      faultKinds: ['lost-subscription'],
+    }),
+    nearHolder('near-twice', {
+      before: { holder: ['wait'], writer: ['invalidate'] },
+      processes: { holder: [['get', 'get']], writer: ['invalidate'] },
+    }),
+    nearHolder('near-expiry', { processes: { holder: [['get', 'expire', 'get']] }, maxAge: TTL_MS }),
     nearHolder('near-pause', {
       processes: { holder: ['get'], writer: ['invalidate'] },
       faults: 1,
