@@ -37,6 +37,7 @@ const ROWS = [
   ['a renewal counts before its notices have come', 'near/holder.ts', 'this.#unconfirmed.sequence > this.#heard.sequence', 'false', 'near-unsubscribed'],
   ['copies outlive a lapsed near lease', 'near/holder.ts', 'isNewTenure || missedNotices', 'missedNotices', 'near-pause'],
   ['an old acknowledgement counts for a new notice', 'near/acknowledgements.ts', 'ack.sequence >= sequence', 'true', 'near-twice'],
+  ['a new holder keeps copies while writers think there is none', 'near/holder.ts', 'this.#runtime.now() + holding.trustMs', '0', 'near-newcomer-sharded'],
   ['a near copy outlives its ttl', 'near/copies.ts', 'now < kept.expiresAt', 'true', 'near-expiry'],
   ["a lost board's holders are forgotten", 'near/acknowledgements.ts', 'receipt.unknownHoldersMs', '0', 'near-flush'],
   ['sharded entries are not announced', 'core/invalidator.ts', 'sentAt < this.#noHoldersUntil', 'true', 'near-sharded'],

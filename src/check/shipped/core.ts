@@ -134,6 +134,10 @@ export const CORE: readonly Scenario[] = [
       before: { holder: ['wait'], writer: ['invalidate'] },
       processes: { holder: [['get', 'get']], writer: ['invalidate'] },
     }),
+    nearHolder('near-newcomer', {
+      before: { writer: ['invalidate'], holder: ['getAnother', 'get'] },
+      processes: { holder: [], writer: ['invalidate'] },
+    }),
     nearHolder('near-expiry', { processes: { holder: [['get', 'expire', 'get']] }, maxAge: TTL_MS }),
     nearHolder('near-pause', {
       processes: { holder: ['get'], writer: ['invalidate'] },
