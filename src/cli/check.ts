@@ -1,5 +1,4 @@
 import { existsSync, writeFileSync } from 'node:fs'
-import { pathToFileURL } from 'node:url'
 import { type Command, InvalidArgumentError } from 'commander'
 import { checkPattern } from '../check/catalogue.ts'
 import { type CheckOptions, explore } from '../check/explore.ts'
@@ -11,6 +10,7 @@ import type { Scenario } from '../check/scenario.ts'
 import { HEADLINE, SHIPPED } from '../check/shipped/index.ts'
 import type { Timeline } from '../check/timeline.ts'
 import { describeError, printProblem, startProgress } from './terminal.ts'
+import { exitOnceFlushed, importExports } from './user-module.ts'
 
 interface Flags extends Pick<CheckOptions, 'replay' | 'seed' | 'timeLimit' | 'maxRuns' | 'randomRuns'> {
   json?: boolean
@@ -29,12 +29,8 @@ async function importScenarios(file: string): Promise<Scenario[]> {
     const names = [...PATTERNS, HEADLINE].map(({ name }) => name).join(', ')
     throw new Error(`${file} is neither a file nor a pattern. The patterns are ${names}.`)
   }
-  const module = await import(pathToFileURL(file).href).catch((error) => {
-    const hint = /\.[cm]?ts$/.test(file) ? ' For TypeScript, set NODE_OPTIONS="--import tsx".' : ''
-    throw new Error(`Cannot load ${file}: ${describeError(error).replace(/\.?$/, '.')}${hint}`)
-  })
-  // A CommonJS module's exports are the members of its default export.
-  const found = new Set([...Object.values(module), ...Object.values(Object(module.default))].flat().filter(isScenario))
+  const exported = await importExports(file, 'For TypeScript, set NODE_OPTIONS="--import tsx".')
+  const found = new Set(exported.flatMap(([, value]) => value).filter(isScenario))
   if (found.size === 0) throw new Error(`${file} exports no scenario. Export an object with name and app.`)
   return [...found]
 }
@@ -118,8 +114,7 @@ async function checkThenExit(target: string | undefined, flags: Flags): Promise<
     printProblem(describeError(error))
     process.exitCode = CANNOT_CHECK
   }
-  // The scenario's module may have opened connections that only it knows how to close.
-  process.stdout.write('', () => process.stderr.write('', () => process.exit()))
+  exitOnceFlushed()
 }
 
 function count(text: string): number {

@@ -1,6 +1,5 @@
 import { once } from 'node:events'
 import { existsSync } from 'node:fs'
-import { pathToFileURL } from 'node:url'
 import type { Command } from 'commander'
 import type { Cache } from '../core/api.ts'
 import { INTERNALS, internalsOf } from '../core/internals.ts'
@@ -8,6 +7,7 @@ import type { FeedStatus, PostgresFeedOptions } from '../feeds/postgres/api.ts'
 import { isInstalled } from './connect.ts'
 import { describeError, printProblem } from './terminal.ts'
 import { serverUrl } from './urls.ts'
+import { exitOnceFlushed, importExports } from './user-module.ts'
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 const REPORT_EVERY_MS = 60_000
@@ -22,14 +22,7 @@ interface Flags {
 
 async function importCache(file: string, name: string | undefined): Promise<Cache> {
   if (!existsSync(file)) throw new Error(`There is no file ${file}.`)
-  const module = await import(pathToFileURL(file).href).catch((error) => {
-    const hint = /\.[cm]?ts$/.test(file)
-      ? ' For TypeScript, set NODE_OPTIONS="--import tsx" or name the built file.'
-      : ''
-    throw new Error(`Cannot load ${file}: ${describeError(error).replace(/\.?$/, '.')}${hint}`)
-  })
-  // A CommonJS module's exports are the members of its default export.
-  const exported = [...Object.entries(module), ...Object.entries(Object(module.default))]
+  const exported = await importExports(file, 'For TypeScript, set NODE_OPTIONS="--import tsx" or name the built file.')
   const found = exported.filter(([key, value]) => INTERNALS in Object(value) && key === (name ?? key))
   const caches = new Set(found.map(([, cache]) => cache as Cache))
   if (caches.size === 1) return [...caches][0]
@@ -87,8 +80,7 @@ async function watchThenExit(file: string, flags: Flags): Promise<void> {
     if (Object(error).code !== 'FEED_SETUP') printProblem(describeError(error))
     else process.stderr.write(`unstale: ${describeError(error).replace(/[^\P{Cc}\n]/gu, ' ')}\n`)
   }
-  // The application's module has opened connections that only it knows how to close.
-  process.stdout.write('', () => process.stderr.write('', () => process.exit()))
+  exitOnceFlushed()
 }
 
 export function addWatchCommand(program: Command): void {
