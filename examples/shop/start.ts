@@ -3,18 +3,19 @@ import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { postgresProgram } from '../../test/support/programs.ts'
 
-// Detached, or Ctrl-C would stop the servers before the instances have flushed to them.
+// All are detached, so that Ctrl-C reaches only this process, which stops the instances before their servers.
 const servers = fork(new URL('private-servers.ts', import.meta.url), { detached: true })
 const serversExit = once(servers, 'exit')
 const [urls] = await Promise.race([once(servers, 'message'), serversExit])
 if (!urls?.DATABASE_URL) process.exit(1)
 
 const env = { ...process.env, ...urls, PORT: '0' }
-const instances = [1, 2].map(() => fork(new URL('src/server.ts', import.meta.url), { env }))
+const instances = [1, 2].map(() => fork(new URL('src/server.ts', import.meta.url), { env, detached: true }))
 const exits = instances.map((instance) => once(instance, 'exit'))
 
+/** Signals each once: a process that has begun to exit has no handlers left, and a second signal would kill it. */
 function stop(): void {
-  for (const instance of instances) instance.kill()
+  for (const instance of instances) if (!instance.killed) instance.kill()
 }
 process.on('SIGINT', stop).on('SIGTERM', stop)
 
@@ -35,6 +36,10 @@ Read a product, change it behind the application's back, and read it again:
 
 await Promise.race(exits)
 stop()
-if ((await Promise.all(exits)).some(([status]) => status !== 0)) process.exitCode = 1
+for (const [status, signal] of await Promise.all(exits)) {
+  if (status === 0) continue
+  console.error(`An instance ended with ${signal ?? `status ${status}`}.`)
+  process.exitCode = 1
+}
 servers.send('stop')
 await serversExit

@@ -30,10 +30,11 @@ const app = routes(shop, views)
 app.get('/metrics', (request, reply) => metrics.getMetricsRequestHandler(request.raw, reply.hijack().raw))
 
 const url = await app.listen({ host: '127.0.0.1', port: Number(PORT) })
+const stopped = new Promise((stop) => process.on('SIGINT', stop).on('SIGTERM', stop).on('disconnect', stop))
 if (process.send) process.send(url)
 else console.log(`Listening on ${url}`)
 
-await new Promise((stop) => process.on('SIGINT', stop).on('SIGTERM', stop).on('disconnect', stop))
+await stopped
 await app.close()
 await feed.close()
 await cache.close()
