@@ -5,7 +5,7 @@ import type { Store } from '../core/store.ts'
 import type { NodeRedis } from '../stores/redis/clients/node-redis.ts'
 import { type RedisClient, redisStore } from '../stores/redis/index.ts'
 import { isWithheld } from '../stores/redis/info.ts'
-import { PATIENCE_MS, within } from './deadline.ts'
+import { inTime, PATIENCE_MS } from './deadline.ts'
 import { describeError } from './terminal.ts'
 import { addressOf } from './urls.ts'
 
@@ -132,8 +132,8 @@ async function opened<T extends Unopened>(
   let connection: T | undefined
   try {
     connection = create(await load(driver))
-    await within(PATIENCE_MS, connection.open())
-    if (check) await within(PATIENCE_MS, check(connection))
+    await inTime(connection.open())
+    if (check) await inTime(check(connection))
     return { ...connection, driver }
   } catch (error) {
     connection?.close()
@@ -154,7 +154,7 @@ export function connectNode(url: URL): Promise<RedisConnection> {
 /** The primaries of the Cluster that `node`, at `url`, belongs to. None if it is not part of one, or will not say. */
 export async function primariesOf(node: RedisConnection, url: URL): Promise<URL[]> {
   const asked = node.send('CLUSTER', 'SLOTS').catch(() => [])
-  const ranges = (await within(PATIENCE_MS, asked)) as [number, number, [string | null, number]][]
+  const ranges = (await inTime(asked)) as [number, number, [string | null, number]][]
   // A node that has met no other does not know its own address.
   const addresses = ranges.flatMap(([, , [host, port]]) => (host ? `${isIPv6(host) ? `[${host}]` : host}:${port}` : []))
   return [...new Set(addresses)].sort().map((host) => Object.assign(new URL(url), { host }))

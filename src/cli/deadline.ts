@@ -1,10 +1,12 @@
+import type { Runtime } from '../core/runtime.ts'
+import { within } from '../core/waits.ts'
+import { nodeRuntime } from '../runtime.ts'
+
 /** How long a command waits for a server that says nothing. */
 export const PATIENCE_MS = 5000
 
-/** Rejects if `work` has not settled within `ms`. The work itself goes on. */
-export function within<T>(ms: number, work: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new Error(`no answer within ${ms / 1000} s`)), ms)
-    work.then(resolve, reject).finally(() => clearTimeout(timer))
-  })
-}
+const node = nodeRuntime()
+/** A command must live to report its deadline, even if nothing else keeps the process alive. */
+const runtime: Runtime = { ...node, timer: (ms, fire) => node.timer(ms, fire, true) }
+
+export const inTime = <T>(work: Promise<T>, ms = PATIENCE_MS): Promise<T> => within(runtime, ms, work)

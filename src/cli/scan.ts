@@ -1,5 +1,5 @@
 import { connectNode, primariesOf, type RedisConnection } from './connect.ts'
-import { PATIENCE_MS, within } from './deadline.ts'
+import { inTime } from './deadline.ts'
 
 export const escapeGlob = (text: string): string => text.replace(/[*?[\]\\]/g, '\\$&')
 
@@ -20,7 +20,7 @@ export async function* scanKeys(redis: RedisConnection, url: URL, pattern: strin
 async function* scanNode(node: RedisConnection, pattern: string): AsyncGenerator<string[]> {
   let cursor = '0'
   do {
-    const page = await within(PATIENCE_MS, node.send('SCAN', cursor, 'MATCH', pattern, 'COUNT', '1000'))
+    const page = await inTime(node.send('SCAN', cursor, 'MATCH', pattern, 'COUNT', '1000'))
     const [next, keys] = page as [string, string[]]
     yield keys
     cursor = next

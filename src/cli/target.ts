@@ -4,7 +4,7 @@ import { type Internals, internalsOf } from '../core/internals.ts'
 import { type Cache, createCache, UnstaleError } from '../index.ts'
 import { Reports } from '../observe/fleet.ts'
 import { connectRedis, type RedisConnection } from './connect.ts'
-import { PATIENCE_MS, within } from './deadline.ts'
+import { inTime, PATIENCE_MS } from './deadline.ts'
 import { counted, printable } from './doctor/findings.ts'
 import { scanKeys } from './scan.ts'
 import { describeError, printProblem } from './terminal.ts'
@@ -97,7 +97,7 @@ function searchIn(redis: RedisConnection, url: URL): Target['search'] {
 /** Comes before any call of the store, since each would create the board that it looks for. */
 async function checkPrefix(redis: RedisConnection, { internals, address, search }: Target): Promise<void> {
   const { prefix, keyPrefix } = internals.parts.settings
-  if (await within(PATIENCE_MS, redis.sendForKey('HGET', keyPrefix + BOARD, 'state'))) return
+  if (await inTime(redis.sendForKey('HGET', keyPrefix + BOARD, 'state'))) return
   const boards: string[] = []
   await search(`*${BOARD}`, (keys) => boards.push(...keys))
   const others = boards.map((key) => key.slice(0, -BOARD.length).replace(/%2[35]/g, decodeURIComponent))

@@ -1,6 +1,6 @@
 import { constants } from 'node:os'
 import type { Command } from 'commander'
-import { PATIENCE_MS, within } from '../deadline.ts'
+import { inTime, PATIENCE_MS } from '../deadline.ts'
 import { describeError, printProblem, startProgress } from '../terminal.ts'
 import { serverUrl } from '../urls.ts'
 import { bareUpdate } from './feed.ts'
@@ -37,7 +37,7 @@ async function compare(flags: Flags, stage: Stage, signal: AbortSignal): Promise
     const onProgress: ShopRun['onProgress'] = (share, tally) =>
       progress.update(share, `${count(tally.reads)} reads, ${count(tally.staleReads)} stale`)
     try {
-      return await within(durationMs + PATIENCE_MS, runShop({ database, openInstance, durationMs, signal, onProgress }))
+      return await inTime(runShop({ database, openInstance, durationMs, signal, onProgress }), durationMs + PATIENCE_MS)
     } catch (error) {
       throw new Error(`The run with ${title} failed: ${describeError(error)}`)
     } finally {

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { memoryStore, type Store } from '../../index.ts'
 import { connectPostgres, connectRedis, type RedisConnection } from '../connect.ts'
-import { PATIENCE_MS, within } from '../deadline.ts'
+import { inTime } from '../deadline.ts'
 import { scanKeys } from '../scan.ts'
 import { describeError } from '../terminal.ts'
 import { addressOf } from '../urls.ts'
@@ -35,7 +35,7 @@ async function removeKeys(url: URL, prefix: string): Promise<void> {
   const redis = await connectRedis(url)
   try {
     for await (const keys of scanKeys(redis, url, `*${prefix}*`)) {
-      await within(PATIENCE_MS, Promise.all(keys.map((key) => redis.sendForKey('UNLINK', key))))
+      await inTime(Promise.all(keys.map((key) => redis.sendForKey('UNLINK', key))))
     }
   } finally {
     redis.close()
@@ -76,7 +76,7 @@ export class Stage {
   async openDatabase(url: URL | undefined): Promise<StagedDatabase> {
     if (!url) return { title: 'simulated', database: simulatedDatabase(WORKLOAD.products) }
     const pool = await connectPostgres(url, POSTGRES_CONNECTIONS)
-    this.defer('close the PostgreSQL connections', () => within(PATIENCE_MS, pool.end()))
+    this.defer('close the PostgreSQL connections', () => inTime(pool.end()))
     const database = await postgresDatabase(pool, this.name, WORKLOAD.products).catch((error) => {
       throw new Error(`Cannot create the demo's table: ${describeError(error)}. Use a role that may create tables.`)
     })

@@ -1,6 +1,6 @@
 import { isWithheld } from '../../stores/redis/info.ts'
 import { connectNode, primariesOf, type RedisConnection } from '../connect.ts'
-import { PATIENCE_MS, within } from '../deadline.ts'
+import { inTime } from '../deadline.ts'
 import { describeError } from '../terminal.ts'
 import { addressOf } from '../urls.ts'
 import { type Finding, ok, problem, type ServerReport, warning } from './findings.ts'
@@ -22,7 +22,7 @@ export async function examineRedis(url: URL, prefix: string): Promise<ServerRepo
   ]
   return Promise.all(
     (access.isCluster ? primaries : [url]).map(async (primary) => {
-      const examined = withNode(primary, (node) => within(PATIENCE_MS, examineNode(node, access)))
+      const examined = withNode(primary, (node) => inTime(examineNode(node, access)))
       const findings = await (access.isCluster ? examined.catch(unreachable) : examined)
       return { server: 'Redis', address: addressOf(primary), findings }
     }),

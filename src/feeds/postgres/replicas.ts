@@ -1,6 +1,7 @@
 import type { LoadContext } from '../../core/api.ts'
 import { badOption, checkNames, listOf, optionalFunction, requiredFunction } from '../../core/checks.ts'
 import { UnstaleError } from '../../core/errors.ts'
+import { within } from '../../core/waits.ts'
 import { nodeRuntime } from '../../runtime.ts'
 import { feedFault } from '../faults.ts'
 import type { ClientPool, PooledClient, ReplicaOptions, ReplicaReader, ReplicaStats } from './api.ts'
@@ -96,23 +97,17 @@ class Router<Client extends PooledClient> implements ReplicaReader<Client> {
 
   /** The position is read before the loader's query: within one statement, the snapshot would be the older. */
   async #checkOut(replica: Replica<Client>): Promise<{ client: Client; position: Position } | undefined> {
-    let timer: { cancel(): void } | undefined
-    const late = new Promise<never>((_, reject) => {
-      timer = this.#runtime.timer(PATIENCE_MS, () => reject(new Error(`no answer within ${PATIENCE_MS} ms`)))
-    })
     const taking = take(replica.pool)
+    const checking = taking.then(async (client) => ({ client, position: await this.#positionOf(client) }))
     try {
-      const client = await Promise.race([taking, late])
-      const position = await Promise.race([this.#positionOf(client), late])
+      const checked = await within(this.#runtime, PATIENCE_MS, checking)
       replica.probeAt = undefined
-      return { client, position }
+      return checked
     } catch (error) {
       taking.then((client) => giveBack(client, true), ignore)
       replica.probeAt = this.#runtime.now() + REST_MS
       this.#report(error, 'A replica cannot be read')
       return undefined
-    } finally {
-      timer?.cancel()
     }
   }
 
