@@ -1,6 +1,5 @@
-import type pg from 'pg'
 import { quoteName, type TableName } from '../../core/dependencies.ts'
-import { selectJson } from './connection.ts'
+import { type Control, selectJson } from './connection.ts'
 
 export interface Server {
   readonly version: number
@@ -102,12 +101,12 @@ const WRITERS = `
   WHERE relation = ANY ($1::oid[]) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
     AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')`
 
-export async function readServer(client: pg.Client, slot: string): Promise<Server> {
+export async function readServer(client: Control, slot: string): Promise<Server> {
   return (await selectJson<Server>(client, SERVER, [slot]))[0]
 }
 
 /** An unquoted name is tried as it is written, as ORMs create it, and then in lower case, as SQL reads it. */
-export function readTables(client: pg.Client, slot: string, names: readonly TableName[]): Promise<Table[]> {
+export function readTables(client: Control, slot: string, names: readonly TableName[]): Promise<Table[]> {
   const spell = (fold: boolean): string[] =>
     names.map((name) =>
       name.map(({ text, isQuoted }) => quoteName(fold && !isQuoted ? text.toLowerCase() : text)).join('.'),
@@ -116,7 +115,7 @@ export function readTables(client: pg.Client, slot: string, names: readonly Tabl
 }
 
 /** The open transactions that have written to these tables. Each keeps its lock until its commit is visible. */
-export async function readWriters(client: pg.Client, tables: readonly Table[]): Promise<string[]> {
+export async function readWriters(client: Control, tables: readonly Table[]): Promise<string[]> {
   const rows = await selectJson<{ name: string }>(client, WRITERS, [tables.map(({ oid }) => oid)])
   return rows.map(({ name }) => name)
 }

@@ -40,6 +40,23 @@ export async function open(client: pg.Client, settings: readonly string[]): Prom
   await client.query(all.map((setting) => `SET ${setting}`).join('; '))
 }
 
+/** A connection, or `inTurn` of one. */
+export interface Control {
+  query(query: string | pg.QueryConfig, values?: unknown[]): Promise<pg.QueryResult>
+}
+
+/** For a connection that several tasks share, since pg deprecates sending a query while another is under way. */
+export function inTurn(client: pg.Client): Control {
+  let last: Promise<unknown> = Promise.resolve()
+  return {
+    query(query, values) {
+      const result = last.then(() => client.query(query, values))
+      last = result.catch(() => {})
+      return result
+    },
+  }
+}
+
 export function openControl(client: pg.Client): Promise<void> {
   return open(client, [
     // Heartbeats must reach the disk to be streamed, but need not wait for a standby.
@@ -56,7 +73,7 @@ export function hangUp(client: pg.Client): void {
   client.connection.stream.destroy()
 }
 
-export async function selectJson<T>(client: pg.Client, select: string, values: unknown[] = []): Promise<T[]> {
+export async function selectJson<T>(client: Control, select: string, values: unknown[] = []): Promise<T[]> {
   const query = { name: digest(select), text: `SELECT row_to_json(found) AS row FROM (${select}) found`, values }
   return (await client.query(query)).rows.map(({ row }) => row)
 }
@@ -71,7 +88,7 @@ export function slotName(database: string, prefix: string, name: string | undefi
 }
 
 /** Held by the active feed's session. */
-export async function tryLock(client: pg.Client, slot: string): Promise<boolean> {
+export async function tryLock(client: Control, slot: string): Promise<boolean> {
   const key = BigInt.asIntN(64, BigInt(`0x${digest(slot)}`))
   const [{ held }] = await selectJson<{ held: boolean }>(client, 'SELECT pg_try_advisory_lock($1) AS held', [`${key}`])
   return held

@@ -1,6 +1,6 @@
-import type pg from 'pg'
 import type { Internals } from '../../core/internals.ts'
 import { readWriters } from './catalog.ts'
+import type { Control } from './connection.ts'
 import type { Finding } from './survey.ts'
 
 /**
@@ -12,10 +12,10 @@ export class Coverage {
   /** By fingerprint. */
   covered: Set<string>
   readonly #internals: Internals
-  readonly #client: pg.Client
+  readonly #client: Control
   #awaitedWriters = new Map<string, readonly string[]>()
 
-  constructor(internals: Internals, client: pg.Client, covered: Iterable<string>) {
+  constructor(internals: Internals, client: Control, covered: Iterable<string>) {
     this.#internals = internals
     this.#client = client
     this.covered = new Set(covered)

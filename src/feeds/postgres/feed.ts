@@ -9,7 +9,7 @@ import { pollUntil } from '../pipeline.ts'
 import type { Watches } from '../rules.ts'
 import type { FeedStatus, PostgresFeed } from './api.ts'
 import { readServer } from './catalog.ts'
-import { hangUp, newClient, openControl, tryLock } from './connection.ts'
+import { type Control, hangUp, inTurn, newClient, openControl, tryLock } from './connection.ts'
 import { Term } from './term.ts'
 
 const STANDBY_POLL_MS = 500
@@ -29,7 +29,8 @@ export class Feed implements PostgresFeed {
   readonly #slot: string
   readonly #alarm: Alarm
   readonly #running: Promise<void>
-  #control: pg.Client | undefined
+  #client: pg.Client | undefined
+  #control: Control | undefined
   #term: Term | undefined
   #isStandby = false
   #isNudging = false
@@ -90,7 +91,7 @@ export class Feed implements PostgresFeed {
   close(): Promise<void> {
     this.#isClosed = true
     this.#term?.end(undefined)
-    if (this.#control) hangUp(this.#control)
+    if (this.#client) hangUp(this.#client)
     this.#alarm.ring()
     return this.#running
   }
@@ -117,11 +118,13 @@ export class Feed implements PostgresFeed {
   }
 
   async #compete(): Promise<void> {
-    const control = newClient(this.#settings, (error) => this.#term?.end(error))
+    const client = newClient(this.#settings, (error) => this.#term?.end(error))
+    const control = inTurn(client)
+    this.#client = client
     this.#control = control
     try {
       // A client that is hung up on while it connects never answers.
-      await Promise.race([openControl(control), new Promise((resolve) => control.once('end', resolve))])
+      await Promise.race([openControl(client), new Promise((resolve) => client.once('end', resolve))])
       while (!this.#isClosed && !(await tryLock(control, this.#slot))) {
         this.#isStandby = true
         this.#internals.checkOpen()
@@ -130,12 +133,12 @@ export class Feed implements PostgresFeed {
       if (this.#isClosed) return
       const seat = { internals: this.#internals, watches: this.#watches, settings: this.#settings, slot: this.#slot }
       this.#term = new Term({ ...seat, control })
-      control.on('notification', () => this.#term?.beatNow())
+      client.on('notification', () => this.#term?.beatNow())
       await this.#term.run()
     } finally {
-      this.#term = this.#control = undefined
+      this.#term = this.#client = this.#control = undefined
       this.#isStandby = false
-      hangUp(control)
+      hangUp(client)
     }
   }
 

@@ -1,4 +1,4 @@
-import type pg from 'pg'
+import type { Control } from './connection.ts'
 import { isSafeToPublish, PUBLISH_ALL, type Survey } from './survey.ts'
 
 /** The statements that bring the publication in step with the rules. None takes a lock that blocks writes. */
@@ -22,7 +22,7 @@ export function publicationChanges({ server, findings }: Survey, slot: string): 
 const LOCK_NOT_AVAILABLE = '55P03'
 
 /** A table that a migration has locked is left for the next round. */
-export async function changePublication(client: pg.Client, statements: readonly string[]): Promise<void> {
+export async function changePublication(client: Control, statements: readonly string[]): Promise<void> {
   for (const statement of statements) {
     await client.query(statement).catch((error) => {
       if (error.code !== LOCK_NOT_AVAILABLE) throw error
@@ -30,14 +30,14 @@ export async function changePublication(client: pg.Client, statements: readonly 
   }
 }
 
-export async function dropSlot(client: pg.Client, slot: string): Promise<void> {
+export async function dropSlot(client: Control, slot: string): Promise<void> {
   await client.query('SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1', [
     slot,
   ])
 }
 
 /** False if the slot had no reader. A closed feed's session lingers for as long as it waits to create the slot. */
-export async function endReader(client: pg.Client, slot: string): Promise<boolean> {
+export async function endReader(client: Control, slot: string): Promise<boolean> {
   const end = 'SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1 AND active'
   return (await client.query(end, [slot])).rows.length > 0
 }

@@ -1,9 +1,8 @@
-import type pg from 'pg'
 import { tableText } from '../../core/dependencies.ts'
 import { UnstaleError } from '../../core/errors.ts'
 import { findColumn, type Watch } from '../rules.ts'
 import { readServer, readTables, type Server, type Table } from './catalog.ts'
-import { APPLICATION_NAME, digest } from './connection.ts'
+import { APPLICATION_NAME, type Control, digest } from './connection.ts'
 
 export interface Problem {
   readonly cause: string
@@ -30,7 +29,7 @@ export interface Survey {
 export const PUBLISH_ALL = "(publish = 'insert, update, delete, truncate', publish_via_partition_root = false)"
 
 /** Checks everything that the feed relies on, and changes nothing. */
-export async function survey(client: pg.Client, slot: string, watches: readonly Watch[]): Promise<Survey> {
+export async function survey(client: Control, slot: string, watches: readonly Watch[]): Promise<Survey> {
   const server = await readServer(client, slot)
   const found = await readTables(
     client,

@@ -7,7 +7,7 @@ import type { Watches } from '../rules.ts'
 import { Visibility } from '../visibility.ts'
 import { Bookmark } from './bookmark.ts'
 import { readServer } from './catalog.ts'
-import { SILENCE_MS } from './connection.ts'
+import { type Control, SILENCE_MS } from './connection.ts'
 import { Coverage } from './coverage.ts'
 import { parseLsn } from './lsn.ts'
 import { changePublication, dropSlot, publicationChanges } from './publication.ts'
@@ -20,7 +20,7 @@ export interface Seat {
   readonly watches: Watches
   readonly settings: pg.ClientConfig
   /** Holds the lock. */
-  readonly control: pg.Client
+  readonly control: Control
   readonly slot: string
 }
 
