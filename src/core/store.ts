@@ -69,7 +69,7 @@ export interface StoreSession {
   addCounts(key: string, addition: Addition): Promise<boolean>
   /** The shard's batches, oldest first, with the amount that each holds for `field`. */
   readCounts(key: string, field: string): Promise<PendingBatch[]>
-  /** Closes the oldest batch and leases it, or extends the lease. Without amounts while another flusher has it. */
+  /** Closes the oldest batch and leases it, or extends the lease. Without amounts if it cannot be had whole just now. */
   takeCounts(key: string, flusher: string, leaseMs: number): Promise<TakenBatch | undefined>
   /** Removes a batch that has been applied. */
   dropCounts(key: string, batch: string): Promise<void>

@@ -17,6 +17,7 @@ const NEEDED = [
   'HMGET KEY x',
   'HKEYS KEY',
   'HGETALL KEY',
+  'HSCAN KEY 0',
   'PEXPIRE KEY 1',
   'HSET KEY x x',
   'HDEL KEY x',

@@ -199,13 +199,23 @@ export class RedisSession implements StoreSession {
   }
 
   async takeCounts(key: string, flusher: string, leaseMs: number): Promise<TakenBatch | undefined> {
-    const [id, json] = (await this.#onKey<Buffer[]>(TAKE_COUNTS, key, [flusher, `${leaseMs}`])).map(String)
-    const amounts: [string, string][] | undefined = json && JSON.parse(json)
-    return id ? { id, amounts: amounts?.map(([field, by]) => [field, Number(by)]) } : undefined
+    const take = async (cursor: string, ...batch: string[]): Promise<string[]> =>
+      (await this.#onKey<unknown[]>(TAKE_COUNTS, key, [flusher, cursor, `${leaseMs}`, ...batch])).map(String)
+    let [id, size, cursor, json] = await take('0')
+    const amounts = new Map<string, number>()
+    while (json) {
+      for (const [field, by] of JSON.parse(json)) amounts.set(field, Number(by))
+      if (cursor === '0') break
+      ;[, , cursor, json] = await take(cursor, id)
+    }
+    // A cursor means nothing to another server, so pages from either side of a failover may leave fields out.
+    return id ? { id, amounts: amounts.size === Number(size) ? [...amounts] : undefined } : undefined
   }
 
   async dropCounts(key: string, batch: string): Promise<void> {
-    await this.#onKey(DROP_COUNTS, key, [batch])
+    let cursor = '0'
+    do cursor = String(await this.#onKey(DROP_COUNTS, key, [batch, cursor]))
+    while (cursor !== '0')
   }
 
   close(): void {

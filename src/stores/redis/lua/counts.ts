@@ -65,33 +65,50 @@ end
 return reply
 `)
 
-/** ARGV: stamp, flusher, lease ms. Reply: nothing; or the id, and JSON of the amounts unless another flusher has it. */
+/** A script holds up every other client, so a shard is walked a page at a time. */
+const NEXT_PAGE = `local cursor, page = unpack(redis.call('HSCAN', key, ARGV[3], 'COUNT', 2000))`
+
+/**
+ * ARGV: stamp, flusher, cursor, lease ms, and after the first page the batch. Reply: nothing; or the id and, unless
+ * another flusher has it, its size, the next cursor and JSON of a page of its amounts.
+ */
 export const TAKE_COUNTS = vitalScript(`${SHARD}
 local batch = batches[1]
-if not batch then return {} end
-if batch.flusher and batch.flusher ~= ARGV[2] and batch.leaseUntil > now then return { batch.id } end
-batch.flusher, batch.leaseUntil = ARGV[2], math.floor(now + ARGV[3])
-saveState()
-local all, amounts, stem = redis.call('HGETALL', key), {}, batch.id .. '|'
-for i = 1, #all, 2 do
-  if all[i]:sub(1, #stem) == stem then amounts[#amounts + 1] = { all[i]:sub(#stem + 1), all[i + 1] } end
+if ARGV[5] then
+  if not batch or batch.id ~= ARGV[5] then return { ARGV[5] } end
+else
+  if not batch then return {} end
+  if batch.flusher and batch.flusher ~= ARGV[2] and batch.leaseUntil > now then return { batch.id } end
+  batch.flusher, batch.leaseUntil = ARGV[2], math.floor(now + ARGV[4])
+  saveState()
 end
-return { batch.id, cjson.encode(amounts) }
+${NEXT_PAGE}
+local amounts, stem = {}, batch.id .. '|'
+for i = 1, #page, 2 do
+  if page[i]:sub(1, #stem) == stem then amounts[#amounts + 1] = { page[i]:sub(#stem + 1), page[i + 1] } end
+end
+return { batch.id, batch.size, cursor, #amounts > 0 and cjson.encode(amounts) or '[]' }
 `)
 
-/** ARGV: stamp, batch. */
+/**
+ * ARGV: stamp, batch, cursor. Reply: the next cursor. The batch is gone once `state` lacks it, so the amounts that an
+ * interrupted drop leaves count for nothing, and the next removes them.
+ */
 export const DROP_COUNTS = vitalScript(`${SHARD}
-for i, batch in ipairs(batches) do
-  if batch.id == ARGV[2] then
+local isPending = {}
+for i = #batches, 1, -1 do
+  if batches[i].id == ARGV[2] then
     table.remove(batches, i)
     saveState()
-    break
+  else
+    isPending[batches[i].id] = true
   end
 end
-local all, stem = redis.call('HGETALL', key), ARGV[2] .. '|'
-for i = 1, #all, 2 do
-  local isForgotten = all[i]:sub(1, 1) == '@' and all[i + 1]:match(' (%d+)') + ${WRITER_MEMORY_MS} < now
-  if isForgotten or all[i]:sub(1, #stem) == stem then redis.call('HDEL', key, all[i]) end
+${NEXT_PAGE}
+for i = 1, #page, 2 do
+  local batch = page[i]:match('^([^|]*)|')
+  local isForgotten = page[i]:sub(1, 1) == '@' and page[i + 1]:match(' (%d+)') + ${WRITER_MEMORY_MS} < now
+  if isForgotten or (batch and not isPending[batch]) then redis.call('HDEL', key, page[i]) end
 end
-return 0
+return cursor
 `)
