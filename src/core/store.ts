@@ -90,6 +90,8 @@ export const MAX_JOURNAL_KEYS = 50_000
 export const REPORT_MS = 5_000
 /** How long a shard of counters knows a writer's last serial number. */
 export const WRITER_MEMORY_MS = 86_400_000
+/** In the message with which a store refuses every call on a shard of counters that it cannot read. */
+export const LATER_FORMAT = 'stored by a later release'
 export const TAG_BUCKETS = 65_536
 
 export interface EntryRef {

@@ -1,14 +1,16 @@
-import { reportedByLink } from '../core/board.ts'
 import { UnstaleError } from '../core/errors.ts'
 import type { Parts } from '../core/parts.ts'
 import { Slots } from '../core/slots.ts'
 import type { TakenBatch } from '../core/store.ts'
 import { sleep, within } from '../core/waits.ts'
 import type { CounterBatch } from './api.ts'
+import type { CallStore } from './calls.ts'
 
 const LEASE_MS = 3_000
 const RENEW_EVERY_MS = 1_000
 const POLL_MS = 20
+
+function letLeaseLapse(): void {}
 
 export const fieldOf = (id: string, scope: string | undefined): string =>
   JSON.stringify(scope === undefined ? [id] : [id, scope])
@@ -19,12 +21,14 @@ export const fieldOf = (id: string, scope: string | undefined): string =>
  */
 export class Flusher {
   readonly #parts: Parts
+  readonly #call: CallStore
   readonly #name: string
   readonly #apply: (batch: CounterBatch) => unknown
   readonly #timeoutMs: number
 
-  constructor(parts: Parts, name: string, apply: (batch: CounterBatch) => unknown, timeoutMs: number) {
+  constructor(parts: Parts, call: CallStore, name: string, apply: (batch: CounterBatch) => unknown, timeoutMs: number) {
     this.#parts = parts
+    this.#call = call
     this.#name = name
     this.#apply = apply
     this.#timeoutMs = timeoutMs
@@ -32,11 +36,11 @@ export class Flusher {
 
   /** Flushes the batches that the shard has now. Where another process is at work, waits for it if `isPatient`. */
   async flush(key: string, isPatient: boolean): Promise<void> {
-    const { link, runtime } = this.#parts
-    const due = new Set((await link.call((store) => store.readCounts(key, ''))).map(({ id }) => id))
+    const { runtime } = this.#parts
+    const due = new Set((await this.#call((store) => store.readCounts(key, ''))).map(({ id }) => id))
     const flusher = runtime.uniqueId()
     const take = (leaseMs: number): Promise<TakenBatch | undefined> =>
-      link.call((store) => store.takeCounts(key, flusher, leaseMs))
+      this.#call((store) => store.takeCounts(key, flusher, leaseMs))
     const giveUpAt = runtime.now() + this.#timeoutMs + LEASE_MS
     while (due.size > 0) {
       const batch = await take(LEASE_MS)
@@ -55,10 +59,10 @@ export class Flusher {
     amounts: NonNullable<TakenBatch['amounts']>,
     take: (leaseMs: number) => Promise<unknown>,
   ): Promise<void> {
-    const { link, runtime, loading } = this.#parts
+    const { runtime, loading } = this.#parts
     const renew = (): void => {
       renewal = runtime.timer(RENEW_EVERY_MS, renew)
-      take(LEASE_MS).catch(reportedByLink)
+      take(LEASE_MS).catch(letLeaseLapse)
     }
     let renewal = runtime.timer(RENEW_EVERY_MS, renew)
     // In one order, so that two flushes cannot deadlock on their rows.
@@ -74,12 +78,12 @@ export class Flusher {
     try {
       await within(runtime, this.#timeoutMs, runtime.detached(apply))
     } catch (cause) {
-      await take(0).catch(reportedByLink)
+      await take(0).catch(letLeaseLapse)
       throw this.#failed(cause)
     } finally {
       renewal.cancel()
     }
-    await link.call((store) => store.dropCounts(key, id))
+    await this.#call((store) => store.dropCounts(key, id))
   }
 
   #failed(cause: unknown): UnstaleError {

@@ -9,6 +9,7 @@ import { Space } from '../core/space.ts'
 import { hashText } from '../core/tags.ts'
 import { allSettled, within } from '../core/waits.ts'
 import type { Counter, CounterId, CounterOptions } from './api.ts'
+import { storeCaller } from './calls.ts'
 import { Flusher, fieldOf } from './flusher.ts'
 import { MAX_STEP, Shard } from './shard.ts'
 
@@ -34,9 +35,10 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
     options.flushEvery === false ? 0 : parseDuration(options.flushEvery ?? 1_000, `flushEvery of ${owner}`)
   const limit = Math.ceil(wholeNumber(options.maxPending ?? 100_000, `maxPending of ${owner}`, 1) / SHARDS)
   const isScoped = oneOf(options.scope, [true, false], `scope of ${owner}`)
-  const flusher = new Flusher(parts, name, requiredFunction(options.flush, `flush of ${owner}`), timeoutMs)
+  const call = storeCaller(link, owner)
+  const flusher = new Flusher(parts, call, name, requiredFunction(options.flush, `flush of ${owner}`), timeoutMs)
   const { keyPrefix } = new Space(parts, `(counter) ${name}`, undefined)
-  const shards = Array.from({ length: SHARDS }, (_, index) => new Shard(parts, keyPrefix + index, limit))
+  const shards = Array.from({ length: SHARDS }, (_, index) => new Shard(parts, call, keyPrefix + index, limit))
 
   function locate(given: CounterId): { id: string; scope: string | undefined; field: string; shard: Shard } {
     checkOpen()
@@ -50,13 +52,19 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
     new UnstaleError('LOAD_TIMEOUT', `A load of ${owner} did not settle within ${timeoutMs} ms.`, 'Check the database.')
   const flushAll = (isPatient: boolean): Promise<void> =>
     allSettled(shards.map(({ key }) => flusher.flush(key, isPatient)))
-  // The link has reported a store that is down.
-  const report = (error: UnstaleError): void => (error.code === 'FLUSH_FAILED' ? link.report(error) : undefined)
+  let lastFault: string | undefined
+  const flushUnasked = async (): Promise<void> => {
+    const error: UnstaleError | undefined = await flushAll(false).catch((error) => error)
+    // A fault of the store is told once while it lasts, and the link tells of one that has opened the breaker.
+    const isNews = error?.code !== lastFault && link.up && !link.isOff
+    if (error && (isNews || error.code === 'FLUSH_FAILED')) link.report(error)
+    lastFault = error?.code
+  }
   let timer: Timer | undefined
   let flushing: Promise<void> | undefined
   const schedule = (): void => {
     timer = runtime.timer(everyMs, () => {
-      flushing = flushAll(false).catch(report).then(schedule)
+      flushing = flushUnasked().then(schedule)
     })
   }
   if (everyMs > 0) schedule()
@@ -65,7 +73,7 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
     timer?.cancel()
     await flushing
     timer?.cancel()
-    if (everyMs > 0) await flushAll(false).catch(report)
+    if (everyMs > 0) await flushUnasked()
   })
 
   return {
@@ -83,7 +91,7 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
     // The store comes first: whatever has left it by then is in the database.
     async get(given) {
       const { id, scope, field, shard } = locate(given)
-      const pending = (await link.call((store) => store.readCounts(shard.key, field))).filter(({ amount }) => amount)
+      const pending = (await call((store) => store.readCounts(shard.key, field))).filter(({ amount }) => amount)
       const loaded = await within(
         runtime,
         timeoutMs,
@@ -102,9 +110,7 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
       await flushAll(true)
     },
     async backlog() {
-      const batches = (
-        await Promise.all(shards.map(({ key }) => link.call((store) => store.readCounts(key, ''))))
-      ).flat()
+      const batches = (await Promise.all(shards.map(({ key }) => call((store) => store.readCounts(key, ''))))).flat()
       return {
         ids: batches.reduce((sum, { size }) => sum + size, 0),
         oldestMs: Math.max(0, ...batches.map(({ ageMs }) => ageMs)),

@@ -2,6 +2,7 @@ import { UnstaleError } from '../core/errors.ts'
 import { Fifo } from '../core/fifo.ts'
 import type { Parts } from '../core/parts.ts'
 import { MAX_BATCH } from '../core/store.ts'
+import type { CallStore } from './calls.ts'
 
 /** Lua's numbers are exact only up to 2^53, which a batch of such sums takes a long while to reach. */
 export const MAX_STEP = 2 ** 32
@@ -17,6 +18,7 @@ interface Sum {
 export class Shard {
   readonly key: string
   readonly #parts: Parts
+  readonly #call: CallStore
   readonly #writer: string
   readonly #limit: number
   readonly #queue = new Fifo<Sum>()
@@ -25,8 +27,9 @@ export class Shard {
   #serial = 0
   #sending: Promise<void> | undefined
 
-  constructor(parts: Parts, key: string, limit: number) {
+  constructor(parts: Parts, call: CallStore, key: string, limit: number) {
     this.#parts = parts
+    this.#call = call
     this.key = key
     this.#writer = parts.runtime.uniqueId()
     this.#limit = limit
@@ -73,7 +76,7 @@ export class Shard {
 
   async #send({ amounts }: Sum): Promise<void> {
     const addition = { writer: this.#writer, serial: ++this.#serial, amounts: [...amounts], limit: this.#limit }
-    if (await this.#parts.link.call((store) => store.addCounts(this.key, addition))) return
+    if (await this.#call((store) => store.addCounts(this.key, addition))) return
     throw backlogFull("The counter's backlog is full, or the store is.")
   }
 }

@@ -4,6 +4,7 @@ import { defineCounter } from '../../src/write-behind/index.ts'
 import { startApp } from '../stores/app.ts'
 import { CLIENTS } from '../support/clients.ts'
 import { startSingle } from '../support/topologies.ts'
+import { until } from '../support/wait.ts'
 
 const { server, address, stop } = await startSingle()
 after(stop)
@@ -69,3 +70,25 @@ test('what an interrupted drop leaves counts for nothing, and the next drop remo
   assert.deepEqual(flushed.sort(), IDS.flatMap((id) => [`${id}+1`, `${id}+2`]).sort())
   assert.equal(await storedAmounts('interrupted'), 0)
 })
+
+for (const [name, code, command] of [
+  ['later', 'LATER_FORMAT', ['HSET', 'state', '{"format":2}']],
+  ['mistyped', 'STORE_UNAVAILABLE', ['SET', 'text']],
+]) {
+  test(`a ${name} shard fails its counter, is reported once, and leaves collections alone`, async (t) => {
+    for (const key of shardsOf(name)) await server.command(command[0], key, ...command.slice(1))
+    const { cache, client, counter, errors, rows, cached } = await startCounter(t, name, { flushEvery: 5 })
+    const sent = t.mock.method(client, 'sendCommand')
+    await cached(1, 1)
+    for (const call of [() => counter.increment(1), () => counter.get(1), counter.flush, counter.backlog])
+      await assert.rejects(call, { code })
+    await until(() => sent.mock.calls.filter(({ arguments: [{ args }] }) => args[2] === shardsOf(name)[0]).length > 10)
+    const { loads } = cache.stats().rows
+    await rows.get(1)
+    assert.deepEqual([cache.health().breaker, cache.stats().rows.loads], ['closed', loads])
+    assert.deepEqual(
+      errors.map((error) => error.code),
+      [code],
+    )
+  })
+}

@@ -1,4 +1,4 @@
-import { WRITER_MEMORY_MS } from '../../../core/store.ts'
+import { LATER_FORMAT, WRITER_MEMORY_MS } from '../../../core/store.ts'
 import { growingScript, vitalScript } from './script.ts'
 
 /**
@@ -12,7 +12,7 @@ import { growingScript, vitalScript } from './script.ts'
 const SHARD = `
 local key = KEYS[1]
 local state = cjson.decode(redis.call('HGET', key, 'state') or '{"format":1,"batches":[]}')
-if state.format ~= 1 then return redis.error_reply('ERR These counters were stored by a later release') end
+if state.format ~= 1 then return redis.error_reply('ERR These counters were ${LATER_FORMAT}') end
 local batches = state.batches
 local function saveState() redis.call('HSET', key, 'state', cjson.encode(state)) end
 `
