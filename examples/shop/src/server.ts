@@ -14,9 +14,14 @@ import { openShop } from './shop.ts'
 const { DATABASE_URL, REDIS_URL, PORT = '3000' } = process.env
 if (!DATABASE_URL || !REDIS_URL) throw new Error('Set DATABASE_URL and REDIS_URL, or use "npm run shop".')
 
+// Before the start, which takes a while. A parent may even have died while the imports were loading.
+if (process.send && !process.connected) process.exit(1)
+const stopped = new Promise((stop) => process.on('SIGINT', stop).on('SIGTERM', stop).on('disconnect', stop))
+
 const { pool, db } = connect(DATABASE_URL)
 const redis = new Redis(REDIS_URL).on('error', (error) => console.error(`Redis: ${error.message}`))
-const cache = createCache({ store: redisStore(redis), prefix: 'shop' })
+// Patient, since the demo's instances and servers all compete for one machine.
+const cache = createCache({ store: redisStore(redis), prefix: 'shop', storeTimeout: '5s' })
 const shop = openShop(cache, db)
 const views = defineCounter(cache, 'views', postgresCounter(pool, 'views'))
 
@@ -30,8 +35,7 @@ const app = routes(shop, views)
 app.get('/metrics', (request, reply) => metrics.getMetricsRequestHandler(request.raw, reply.hijack().raw))
 
 const url = await app.listen({ host: '127.0.0.1', port: Number(PORT) })
-const stopped = new Promise((stop) => process.on('SIGINT', stop).on('SIGTERM', stop).on('disconnect', stop))
-if (process.send) process.send(url)
+if (process.connected) process.send?.(url)
 else console.log(`Listening on ${url}`)
 
 await stopped
