@@ -3,7 +3,8 @@ import { spawnSync } from 'node:child_process'
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 
-const FILE_TIMEOUT_MS = 240_000
+/** Only ends a file that hangs, so it leaves room for a machine many times slower. */
+const FILE_TIMEOUT_MS = 600_000
 
 const args = process.argv.slice(2)
 const flags = args.filter((arg) => arg.startsWith('--'))

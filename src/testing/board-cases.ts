@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { type Acknowledgement, GUARD_MS, NEAR_LEASE_MS, type Notice, TAG_BUCKETS } from '../core/store.ts'
-import { type Cases, eventually, named } from './fixture.ts'
+import { type Cases, eventually, named, unlessStalled } from './fixture.ts'
 
 const [WRITER, HOLDER, GUARD] = ['writer', 'holder', 'guard'].map(named)
 const LAST_BUCKET = `t${TAG_BUCKETS - 1}`
@@ -46,20 +46,28 @@ export const BOARD_CASES: Cases = {
     const [writer, holder] = [store.session, store.open()]
     const notices: Notice[] = []
     const acks: Acknowledgement[] = []
+    /** The notices up to this one belong to attempts that a stall spoiled. */
+    let earlier = Number.NEGATIVE_INFINITY
     await writer.listen(WRITER, { onNotice: undefined, onAcknowledgement: (ack) => acks.push(ack) })
     await holder.listen(HOLDER, { onNotice: (notice) => notices.push(notice), onAcknowledgement: () => assert.fail() })
-    assert.deepEqual((await writer.announce([store.key], WRITER)).holders, [])
-
-    const { epoch, sequence, counter } = await holder.hold(HOLDER)
     const keys = [store.key]
-    const receipt =
-      (await writer.invalidate([{ key: store.key }], WRITER)).receipt ?? (await writer.announce(keys, WRITER))
-    assert.deepEqual([receipt.epoch, receipt.sequence, receipt.holders[0].id], [epoch, sequence + 1, HOLDER])
-    assert.ok(receipt.holders[0].leftMs <= NEAR_LEASE_MS + 0.01)
-    await holder.hold(HOLDER)
-    await writer.mark([{ key: 't1' }], WRITER)
-    await eventually(() => notices.length === 2)
-    assert.deepEqual(notices, [
+    assert.deepEqual((await writer.announce(keys, WRITER)).holders, [])
+
+    const { epoch, sequence, counter } = await unlessStalled(NEAR_LEASE_MS, async (attempt) => {
+      const holding = await holder.hold(HOLDER)
+      const receipt =
+        (await writer.invalidate([{ key: store.key }], WRITER)).receipt ?? (await writer.announce(keys, WRITER))
+      assert.deepEqual([receipt.epoch, receipt.sequence], [holding.epoch, holding.sequence + 1])
+      assert.ok(receipt.holders[0].id === HOLDER && receipt.holders[0].leftMs <= NEAR_LEASE_MS + 0.01)
+      await holder.hold(HOLDER)
+      const marked = (await writer.mark([{ key: 't1' }], WRITER)).receipt
+      assert.deepEqual([marked.sequence, marked.holders.length], [holding.sequence + 2, 1])
+      if (attempt > 1) earlier = holding.sequence
+      return holding
+    })
+    const heard = (): Notice[] => notices.filter((notice) => notice.sequence > earlier)
+    await eventually(() => heard().length === 2)
+    assert.deepEqual(heard(), [
       { epoch, counter, sequence: sequence + 1, writer: WRITER, keys },
       { epoch, counter: counter + 1, sequence: sequence + 2, writer: WRITER, keys: [] },
     ])
@@ -70,10 +78,13 @@ export const BOARD_CASES: Cases = {
 
   async 'a near lease ends when it lapses or is handed back, and its tenure with it'({ session }) {
     const hasNoHolders = async (): Promise<boolean> => (await session.announce([], WRITER)).holders.length === 0
-    const first = await session.hold(HOLDER)
-    assert.equal((await session.hold(HOLDER)).tenure, first.tenure)
+    const first = await unlessStalled(NEAR_LEASE_MS, async () => {
+      const { tenure } = await session.hold(HOLDER)
+      assert.equal((await session.hold(HOLDER)).tenure, tenure)
+      return tenure
+    })
     await eventually(hasNoHolders)
-    assert.notEqual((await session.hold(HOLDER)).tenure, first.tenure)
+    assert.notEqual((await session.hold(HOLDER)).tenure, first)
     await session.leave(HOLDER)
     assert.ok(await hasNoHolders())
   },

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { MAX_BATCH, MAX_GUARDS } from '../core/store.ts'
-import { type Cases, eventually, type Fixture, LONG_MS, named } from './fixture.ts'
+import { HANDOFF_MS, MAX_BATCH, MAX_GUARDS } from '../core/store.ts'
+import { type Cases, eventually, type Fixture, LONG_MS, named, unlessStalled } from './fixture.ts'
 
 const [A, B] = [named('a'), named('b')]
 
@@ -78,11 +78,14 @@ export const ENTRY_CASES: Cases = {
   async 'a handoff is kept only if someone waited, and only for them'(store) {
     await store.fill(await store.lease(), 'unwanted', { handoff: true })
     assert.deepEqual(await store.session.inspect(store.key), [])
-    const token = await store.lease()
-    await store.acquire()
-    await store.fill(token, 'wanted', { handoff: true })
-    const [claim, read] = await Promise.all([store.acquire({ awaited: token }), store.read()])
-    assert.deepEqual([claim.kind, read], ['handoff', undefined])
+    await unlessStalled(HANDOFF_MS, async () => {
+      await store.invalidate()
+      const token = await store.lease()
+      await store.acquire()
+      await store.fill(token, 'wanted', { handoff: true })
+      const [claim, read] = await Promise.all([store.acquire({ awaited: token }), store.read()])
+      assert.deepEqual([claim.kind, read], ['handoff', undefined])
+    })
     await store.lease()
   },
 

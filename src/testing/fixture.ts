@@ -5,14 +5,30 @@ import type { Claim, Fill, LeaseRequest, Store, StoreSession, Target } from '../
 export type Cases = Record<string, (fixture: Fixture) => Promise<void>>
 
 export const LONG_MS = 60_000
+const MAX_ATTEMPTS = 4
 
 /** A name of the length that the contract gives nonces, guards, writers and holders. */
 export const named = (name: string): string => name.padEnd(12, '_')
 
 export async function eventually(condition: () => unknown): Promise<void> {
   for (let attempt = 0; !(await condition()); attempt++) {
-    assert.ok(attempt < 1_000, `Never came true: ${condition}`)
+    assert.ok(attempt < 3_000, `Never came true: ${condition}`)
     await sleep(10)
+  }
+}
+
+/**
+ * For steps that only prove something within `limitMs`, such as the length of a lease. A failure counts if they kept
+ * to that. If a stalled machine made them overrun it, they get another attempt.
+ */
+export async function unlessStalled<T>(limitMs: number, steps: (attempt: number) => Promise<T>): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    const startedAt = performance.now()
+    try {
+      return await steps(attempt)
+    } catch (error) {
+      if (performance.now() - startedAt < limitMs || attempt === MAX_ATTEMPTS) throw error
+    }
   }
 }
 

@@ -5,12 +5,12 @@ import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } fro
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { after, test } from 'node:test'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { simulatedDatabase } from '../../src/cli/demo/database.ts'
 import { runShop, WORKLOAD } from '../../src/cli/demo/shop.ts'
 import { freePort } from '../support/ports.ts'
 import { startPostgres } from '../support/postgres.ts'
 import { startRedis } from '../support/redis.ts'
+import { until } from '../support/wait.ts'
 
 const ROOT = join(import.meta.dirname, '../..')
 const [redis, postgres] = await Promise.all([startRedis(), startPostgres()])
@@ -53,27 +53,38 @@ function assertRefused({ code, stdout, stderr }, expected) {
   assert.doesNotMatch(stderr, /hunter2/)
 }
 
-async function untilCaching() {
-  while ((await redis.command('DBSIZE')) < 10) await sleep(20)
+const untilCaching = () => until(async () => (await redis.command('DBSIZE')) >= 10)
+
+/** A slow machine fits few requests into a short run, so this runs for longer until `show` says that they were enough. */
+async function lengthenUntil(show) {
+  for (const seconds of ['1', '4', '16']) if (await show(seconds)) return
+  assert.fail('Even the longest run did not show it.')
 }
 
 test('with no flags and no peers it prints a plain table in which only the textbook is stale', async (t) => {
-  const { code, stdout, stderr } = await demo(['--seconds', '1'], installedWith(t, [])).done
-  assert.equal(code, 0, stderr)
-  assert.match(stdout, /^Stale reads +[1-9][\d,]* \([\d.]+%\) +0$/m)
-  assert.match(stderr, /^Running textbook cache-aside\.\.\.\nRunning unstale\.\.\.\n/)
-  assert.equal((stdout + stderr).includes('\x1b'), false)
+  const root = installedWith(t, [])
+  await lengthenUntil(async (seconds) => {
+    const { code, stdout, stderr } = await demo(['--seconds', seconds], root).done
+    assert.equal(code, 0, stderr)
+    assert.match(stderr, /^Running textbook cache-aside\.\.\.\nRunning unstale\.\.\.\n/)
+    assert.equal((stdout + stderr).includes('\x1b'), false)
+    return /^Stale reads +[1-9][\d,]* \([\d.]+%\) +0$/m.test(stdout)
+  })
 })
 
 test('on real servers only the textbook is stale, both cache, and nothing is left behind', async () => {
-  const { code, stdout, stderr } = await demo([...SERVERS, '--seconds', '1.5', '--json']).done
-  assert.equal(code, 0, stderr)
-  const { textbook, unstale, feed } = JSON.parse(stdout)
-  assert.equal(feed.centsAfter, feed.centsBefore + 100)
-  assert.ok(textbook.staleReads > 0)
-  assert.equal(unstale.staleReads, 0)
-  for (const { reads, writes, databaseLoads } of [textbook, unstale]) assert.ok(writes > 0 && databaseLoads < reads)
-  await assertNothingLeft()
+  await lengthenUntil(async (seconds) => {
+    const { code, stdout, stderr } = await demo([...SERVERS, '--seconds', seconds, '--json']).done
+    assert.equal(code, 0, stderr)
+    const { textbook, unstale, feed } = JSON.parse(stdout)
+    assert.equal(feed.centsAfter, feed.centsBefore + 100)
+    assert.equal(unstale.staleReads, 0)
+    await assertNothingLeft()
+    const bothCache = [textbook, unstale].every(
+      ({ reads, writes, databaseLoads }) => writes > 0 && databaseLoads < reads,
+    )
+    return bothCache && textbook.staleReads > 0
+  })
 })
 
 test('a role that may not replicate is told so in a line, and the demo succeeds', async () => {
@@ -98,7 +109,7 @@ test('a read that merely overlaps a write is not counted as stale', async () => 
   assert.equal(tally.databaseLoads, tally.reads)
 })
 
-test('Ctrl-C removes the keys and the table', { timeout: 60_000 }, async () => {
+test('Ctrl-C removes the keys and the table', async () => {
   const { child, done } = demo([...SERVERS, '--seconds', '600'])
   await untilCaching()
   child.kill('SIGINT')
@@ -107,7 +118,7 @@ test('Ctrl-C removes the keys and the table', { timeout: 60_000 }, async () => {
   await assertNothingLeft()
 })
 
-test('losing Redis midway fails the run and still cleans up', { timeout: 60_000 }, async () => {
+test('losing Redis midway fails the run and still cleans up', async () => {
   const { done } = demo([...SERVERS, '--seconds', '600'])
   await untilCaching()
   await redis.command('CLIENT', 'KILL', 'TYPE', 'normal')

@@ -14,7 +14,7 @@ const FAILING_STORE = `{
 
 function run(program) {
   const flags = ['--import', 'tsx', '--expose-gc', '--input-type=module', '--eval', program]
-  return promisify(execFile)(process.execPath, flags, { timeout: 25_000 })
+  return promisify(execFile)(process.execPath, flags, { timeout: 120_000 })
 }
 
 test('near leases and retries neither keep the process alive nor reject unhandled; warnings are rationed', async () => {

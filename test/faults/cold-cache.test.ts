@@ -58,7 +58,7 @@ async function readThrough({ rows, cache }, db, chill) {
   await Promise.all([reading(), reading(), chilling])
 }
 
-describe('the database survives a cold cache', { concurrency: 2, timeout: 120_000 }, () => {
+describe('the database survives a cold cache', { concurrency: 2 }, () => {
   for (const clientName of CLIENTS) {
     for (const fault of ['a flush', 'a failover']) {
       for (const batches of [false, true]) {
@@ -90,7 +90,7 @@ describe('the database survives a cold cache', { concurrency: 2, timeout: 120_00
     t.after(stop)
     let database = Promise.resolve()
     const db = { load: (id) => database.then(() => id) }
-    const options = { maxConcurrentLoads: LIMIT, storeTimeout: '1m', rows: { tags: undefined } }
+    const options = { maxConcurrentLoads: LIMIT, storeTimeout: '1m', rows: { tags: undefined, loadTimeout: '5m' } }
     const app = await startApp(t, CLIENTS[0], address, db, options)
     await app.cached(0, 0)
     await server.command('FLUSHALL')
@@ -100,7 +100,7 @@ describe('the database survives a cold cache', { concurrency: 2, timeout: 120_00
     const reads = Array.from({ length: LIMIT + 100_000 + 20 }, (_, id) =>
       app.rows.get(id).catch((error) => void refusals.push(error)),
     )
-    await until(() => refusals.length >= 20, 60_000)
+    await until(() => refusals.length >= 20)
     assert.equal(app.cache.stats().rows.loads, 1 + LIMIT)
     assert.equal(refusals[0].code, 'OVERLOADED')
     assert.match(refusals[0].message, /queued for loading.*maxConcurrentLoads/)

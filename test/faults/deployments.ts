@@ -63,7 +63,7 @@ async function single() {
 }
 
 async function sentinel() {
-  const topology = await startSentinel({ downAfterMs: DETECTION_MS, start: startBehindProxy })
+  const topology = await startSentinel({ downAfterMs: DETECTION_MS, failoverMs: 3_000, start: startBehindProxy })
   const { servers, sentinel, primaryPort } = topology
   const primary = async () => {
     const port = await primaryPort()

@@ -6,7 +6,7 @@ import { infoNumber, OUTER_FAULTS, SERVER_FAULTS } from './faults.ts'
 import { Fleet } from './fleet.ts'
 import { addCounts, Judge } from './judge.ts'
 import { COLLECTIONS, now, ROWS, seeded } from './plan.ts'
-import { underuse } from './verdict.ts'
+import { MIN_HIT_SHARE, underuse } from './verdict.ts'
 
 const WINDOW_MS = 1_000
 const PROGRESS_EVERY_MS = 10_000
@@ -22,8 +22,9 @@ export const DEFAULTS = {
   /** The mean time of health after a fault, in each of the two lists. */
   calmMs: 2_400,
   only: /./,
-  /** How long the load may go on after the last fault, until the cache has been used enough. */
+  /** How long the load may go on after the last fault, until the cache has been used enough and `hasShown`. */
   graceMs: 0,
+  hasShown: (_judge) => true,
   onIncident() {},
   onProgress() {},
 }
@@ -51,7 +52,9 @@ export async function runFaults(options) {
       inject(world, 'other faults', OUTER_FAULTS, () => {}),
     ])
     const graceEndsAt = now() + settings.graceMs
-    while (now() < graceEndsAt && underuse(subject, apps.stats()).length > 0) await sleep(100)
+    // With a margin, since the reads that are still to be reported may all be misses.
+    const isEnough = () => underuse(subject, apps.stats(), 1.2 * MIN_HIT_SHARE).length === 0 && settings.hasShown(judge)
+    while (now() < graceEndsAt && !isEnough()) await sleep(100)
     await apps.finish()
     judge.judgeUntil(now())
     const faults = incidents.reduce((counts, { name }) => (name ? addCounts(counts, { [name]: 1 }) : counts), {})

@@ -4,11 +4,11 @@ import { timelinePage } from '../../src/check/page.ts'
 import { runFaults } from './run.ts'
 import { describe, objections, sum } from './verdict.ts'
 
-const SHORT = { topology: 'single', seed: 1, readsPerSecond: 3_000, calmMs: 600 }
+// On a busy machine, faults this close together leave the cache little time to warm up, hence the grace.
+const SHORT = { topology: 'single', seed: 1, readsPerSecond: 3_000, calmMs: 600, graceMs: 120_000 }
 
 test('unstale keeps its promises through a short fault run', async () => {
-  // On a busy machine, faults this close together leave the cache little time to warm up.
-  const result = await runFaults({ ...SHORT, seconds: 12, graceMs: 60_000 })
+  const result = await runFaults({ ...SHORT, seconds: 12 })
   const drawn = result.judge.timelines.slice(0, 1).flatMap(({ steps }) => steps)
   const story = drawn.map(({ state, lane, text }) => `${state.time} ${lane}: ${text}`)
   assert.deepEqual(objections(result), [], [...objections(result), describe(result), ...story].join('\n'))
@@ -16,7 +16,12 @@ test('unstale keeps its promises through a short fault run', async () => {
 })
 
 test('textbook cache-aside fails the same run, and the violation is drawn', async () => {
-  const result = await runFaults({ ...SHORT, subject: 'textbook', seconds: 6 })
+  const result = await runFaults({
+    ...SHORT,
+    subject: 'textbook',
+    seconds: 6,
+    hasShown: ({ violations }) => violations.Fresh,
+  })
   assert.match(objections(result).join('\n'), /Violations: .*Fresh/, describe(result))
   assert.match(timelinePage(result.judge.timelines), /had finished before the read began/)
 })

@@ -2,7 +2,7 @@
 import { COLLECTIONS, collectionsOf, TTL_MS } from './plan.ts'
 
 /** Below this, a run says little about the cache: reads that go to the database are always fresh. */
-const MIN_HIT_SHARE = 0.25
+export const MIN_HIT_SHARE = 0.25
 /** In a shorter run memory is still warming up, and one fault can keep a process from the cache for most of the time. */
 const LONG_RUN_SECONDS = (4 * TTL_MS) / 1_000
 /** The board and its head. */
@@ -37,12 +37,12 @@ const memoryOf = ({ heap, redisBytes }) => [
 ]
 
 /** What the run has hardly put to the test. */
-export function underuse(subject, stats) {
+export function underuse(subject, stats, leastShare = MIN_HIT_SHARE) {
   const found = []
   for (const { name, near } of collectionsOf(subject)) {
     const own = stats[name] ?? { hits: 0, nearHits: 0, misses: 0 }
-    if (share(own.hits, own) < MIN_HIT_SHARE) found.push(`Collection ${name} hardly hit the cache.`)
-    else if (near && subject === 'unstale' && share(own.nearHits, own) < MIN_HIT_SHARE / 5) {
+    if (share(own.hits, own) < leastShare) found.push(`Collection ${name} hardly hit the cache.`)
+    else if (near && subject === 'unstale' && share(own.nearHits, own) < leastShare / 5) {
       found.push(`Collection ${name} hardly hit the near cache.`)
     }
   }

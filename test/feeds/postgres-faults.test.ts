@@ -3,6 +3,7 @@ import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { MAX_WAITING } from '../../src/feeds/pipeline.ts'
 import { until } from '../support/wait.ts'
+import { track } from '../support/world.ts'
 import { SIDECAR, startStage, startWatch } from './postgres-stage.ts'
 
 const { postgres, redis, sql, app, simpleTable, session, configure } = await startStage()
@@ -28,7 +29,7 @@ async function running(t, table, { collection = {}, ...options } = {}) {
   await feed.sync()
   for (const id of [1, 2]) await shop.cached(items, id)
   const update = () => sql(`update ${table} set value = 'new' where id = 1`)
-  return { ...shop, define, items, feed, update, slot: (await feed.status()).slot }
+  return { ...shop, define, items, feed, update, slot: (await until(() => feed.status())).slot }
 }
 
 /** Commits `statement` so that it is in the log, but hidden until the returned function is called. */
@@ -39,8 +40,9 @@ async function commitHidden(t, statement) {
   // The setting takes hold for commits a moment after it shows.
   await until(async () => {
     const probe = writer.query("select pg_logical_emit_message(true, 'probe', '')")
-    await until(isWaiting, 200).catch(() => {})
-    const waited = await isWaiting()
+    const tracked = track(probe)
+    await until(async () => tracked.done || (await isWaiting()))
+    const waited = !tracked.done
     if (waited) await sql('select pg_cancel_backend($1)', [writer.processID])
     await probe
     return waited
@@ -77,12 +79,14 @@ test('held up in a large transaction, the feed stops reading but keeps answering
         [pid],
       )
     )[0]
-  await until(async () => (await sender()).wait_event === 'WalSenderWriteData')
+  // The sender wakes for a moment at each reply.
+  const heldUp = () => until(async () => (await sender()).wait_event === 'WalSenderWriteData')
+  await heldUp()
   for (let replies = 0; replies < 2; replies++) {
     const last = (await sender()).reply_time
     await until(async () => (await sender()).reply_time > last)
   }
-  assert.equal((await sender()).wait_event, 'WalSenderWriteData')
+  await heldUp()
   await reveal()
   await feed.sync()
   assert.equal(await items.get(1), 'new')

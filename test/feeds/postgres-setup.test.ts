@@ -47,7 +47,8 @@ test('the publication holds the named tables only, and follows the rules', async
 
   const next = app(t)
   second(next)
-  await next.watch({ connection: pool })
+  // It is a standby until the server has noticed the other's end.
+  await (await next.watch({ connection: pool })).sync()
   assert.deepEqual(await published(slot), ['second'])
 })
 
@@ -153,8 +154,8 @@ test('slot lag is reported, and falls while only other tables are written', asyn
   const writer = await session(t)
   await writer.query('begin; create table noisy as select generate_series(1, 100000)')
   const [{ lsn }] = await sql('select pg_current_wal_insert_lsn() - 1000000 as lsn')
-  await writer.query('commit')
   const { slot, role, lagMs, retainedBytes } = await feed.status()
+  await writer.query('commit')
   assert.equal(role, 'active')
   assert.ok(lagMs >= 0 && lagMs < Number.POSITIVE_INFINITY && retainedBytes > 1_000_000)
   const passed = 'select from pg_replication_slots where slot_name = $1 and confirmed_flush_lsn > $2'
@@ -232,7 +233,7 @@ test('bad options are named, and no error holds the password', async (t) => {
 test('a server without logical decoding or a free slot is refused with the SQL that fixes it', async (t) => {
   const shop = app(t)
   ;(await simpleTable('last'))(shop)
-  await sql('select pg_drop_replication_slot(slot_name) from pg_replication_slots')
+  await until(() => sql('select pg_drop_replication_slot(slot_name) from pg_replication_slots'))
   await postgres.restart({ wal_level: 'replica', max_replication_slots: 0 })
   const fix = await assertRefused(shop.watch, /wal_level is replica.*No replication slot is free/s)
   assert.match(fix, /ALTER SYSTEM SET wal_level = logical;.*ALTER SYSTEM SET max_replication_slots/s)

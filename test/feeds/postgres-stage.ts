@@ -18,7 +18,11 @@ export function openPool(url, options = {}) {
 
 /** One PostgreSQL and one Redis for a whole test file. Each test takes tables and a prefix of its own. */
 export async function startStage(settings = {}) {
-  const [postgres, redis] = await Promise.all([startPostgres({ settings }), startRedis()])
+  // Autovacuum would take locks and write to the log at moments of its own.
+  const [postgres, redis] = await Promise.all([
+    startPostgres({ settings: { autovacuum: 'off', ...settings } }),
+    startRedis(),
+  ])
   const pool = openPool(postgres.url)
   const sql = async (text, values?) => [await pool.query(text, values)].flat().at(-1).rows
   const prefixes = new Map()

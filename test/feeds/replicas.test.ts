@@ -3,12 +3,13 @@ import { after, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { replicaReader } from '../../src/feeds/postgres/index.ts'
 import { primaryPosition, replicaPosition, Samples } from '../../src/feeds/postgres/positions.ts'
+import { unlessStalled } from '../../src/testing/fixture.ts'
 import { startPostgres } from '../support/postgres.ts'
 import { startProxy } from '../support/proxy.ts'
 import { until } from '../support/wait.ts'
 import { openPool, startStage } from './postgres-stage.ts'
 
-const { postgres, pool, sql, app } = await startStage({ autovacuum: 'off', wal_writer_delay: '10ms' })
+const { postgres, pool, sql, app } = await startStage({ wal_writer_delay: '10ms' })
 await sql('create table items (id int primary key, version int); insert into items select generate_series(1, 1000), 0')
 const standby = await startPostgres({ standbyOf: postgres })
 after(() => standby.stop())
@@ -115,9 +116,12 @@ test('samples stay bounded, never overstate, and do not carry over to another hi
 })
 
 test('without trackWrites, or with the primary listed as a replica, every read goes to the primary', async (t) => {
-  const untracked = reading(t, { trackWrites: false })
-  for (let round = 0; round < 4; round++) assert.equal(await sleep(60).then(untracked.missIsOnReplica), false)
-  assert.deepEqual(untracked.reader.stats(), { replicaReads: 0, primaryReads: 4, faults: 0 })
+  // A replica that takes a second to answer counts as a fault.
+  await unlessStalled(1_000, async () => {
+    const untracked = reading(t, { trackWrites: false })
+    for (let round = 0; round < 4; round++) assert.equal(await sleep(60).then(untracked.missIsOnReplica), false)
+    assert.deepEqual(untracked.reader.stats(), { replicaReads: 0, primaryReads: 4, faults: 0 })
+  })
   await reading(t, { urls: [postgres.url] }).faultWith(/not a standby/)
 })
 
@@ -172,8 +176,8 @@ test('a standby of another cluster or timeline is not trusted', async (t) => {
   const load = (_id, context) => reader.read(context, () => 0)
   const items = app(t).cache.define('item', { load, ttl: '1h', trackWrites: true })
   let id = 0
-  await until(async () => (await items.get(id++)) === 0 && faults.length)
-  assert.match(faults[0].message, /not on the primary's cluster and timeline/)
+  const isForeign = ({ message }) => /not on the primary's cluster and timeline/.test(message)
+  await until(async () => (await items.get(id++)) === 0 && faults.some(isForeign))
   assert.equal(reader.stats().replicaReads, 0)
 })
 

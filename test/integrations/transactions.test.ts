@@ -17,8 +17,12 @@ import { scratchDir } from '../types/compile.ts'
 
 const [postgres, redisServer] = await Promise.all([startPostgres(), startRedis()])
 const redis = new Redis(redisServer.url)
-const pool = new pg.Pool({ connectionString: postgres.url })
-const prisma = new PrismaClient({ adapter: new PrismaPg({ connectionString: postgres.url }) })
+// Ending a pool does not wait for its connections, which then hear of the server's end.
+const pool = new pg.Pool({ connectionString: postgres.url }).on('error', () => {})
+const prisma = new PrismaClient({
+  adapter: new PrismaPg({ connectionString: postgres.url }),
+  transactionOptions: { maxWait: 60_000, timeout: 60_000 },
+})
 const caches = []
 after(async () => {
   await Promise.all([...caches.map((cache) => cache.close()), prisma.$disconnect(), pool.end()])

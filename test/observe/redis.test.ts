@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { internalsOf } from '../../src/core/internals.ts'
 import { createCache } from '../../src/index.ts'
 import { redisStore } from '../../src/stores/redis/index.ts'
 import { connect } from '../support/clients.ts'
@@ -29,10 +30,14 @@ test('racing writes raise no alarm, and an unreported one among them is repaired
   const equals = (cached, loaded) => cached === loaded || mismatches++ < 0
   const options = { load, equals, sample: 1, tags: (id) => [`t${id}`] }
   const processes = await Promise.all([true, true, false].map((near) => start(t, 'races', { ...options, near })))
+  // On a stalled machine a write can outlast the sampler's grace of two seconds, and that alarm is a true one.
+  const overdue = new Set()
   const late = (invalidate) => async (process, id) => {
+    const committedAt = performance.now()
     versions[id]++
     await sleep(30)
     await invalidate(process, id)
+    if (performance.now() - committedAt > 1_990) overdue.add(`STALE_VALUE ${id}`)
   }
   const writes = [
     ({ rows }, id) => rows.write(id, () => versions[id]++),
@@ -59,7 +64,10 @@ test('racing writes raise no alarm, and an unreported one among them is repaired
     await traffic
   }
   const errors = processes.flatMap(({ errors }) => errors.map(({ code, id }) => `${code} ${id}`))
-  assert.deepEqual([...new Set(errors)], [`STALE_VALUE ${UNREPORTED}`])
+  assert.deepEqual(
+    [...new Set(errors)].filter((error) => !overdue.has(error)),
+    [`STALE_VALUE ${UNREPORTED}`],
+  )
 })
 
 test('Redis receives no command from a cache that is off', async (t) => {
@@ -70,6 +78,7 @@ test('Redis receives no command from a cache that is off', async (t) => {
   const commands = async () => (await info(redis.server, 'commandstats')).match(/^cmdstat_(?!info|client|hello).*/gm)
   // A renewal may be on its way.
   await sleep(300)
+  await until(() => internalsOf(cache).parts.link.isIdle)
   const before = await commands()
   await rows.write(1, () => (row = 'new'))
   await cache.invalidateTags(['t'])

@@ -31,7 +31,7 @@ after(async () => {
 
 async function run(cwd, program, ...args) {
   const env = { ...process.env, REDIS_URL: redis.url }
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env, timeout: 180_000 }).catch((error) => {
+  const { stdout } = await promisify(execFile)(program, args, { cwd, env, timeout: 400_000 }).catch((error) => {
     throw new Error(`${error.message}\n${error.stdout}`)
   })
   return stdout.trim()

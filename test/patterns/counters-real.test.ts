@@ -88,7 +88,7 @@ describe('faults of Redis', { concurrency: true }, () => {
     test(`${clientName}: an increment whose reply is lost counts once`, async (t) => {
       const proxy = await startProxy(servers.single.server.port)
       t.after(proxy.stop)
-      const { counter } = await startCounter(t, { ports: [proxy.port] }, { clientName })
+      const { counter } = await startCounter(t, { ports: [proxy.port] }, { clientName, cache: { storeTimeout: '2m' } })
       const witness = await startCounter(t, servers.single.address, { name: counter.name })
       await counter.increment(1)
       const cut = proxy.dropReplies()
@@ -199,7 +199,10 @@ describe('the stored format', () => {
 describe('postgresCounter', () => {
   test('processes that start together create its tables and apply one batch once', async (t) => {
     await pool.query('create schema together')
-    const own = new pg.Pool({ connectionString: postgres.url, options: '-c search_path=together' })
+    const own = new pg.Pool({ connectionString: postgres.url, options: '-c search_path=together' }).on(
+      'error',
+      () => {},
+    )
     t.after(() => own.end())
     const batch = { id: 'b', increments: [{ id: '1', scope: undefined, by: 5 }] }
     await Promise.all(Array.from({ length: 8 }, () => postgresCounter(own, 'n').flush(batch)))

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { randomUUID } from 'node:crypto'
+import { createHash } from 'node:crypto'
 import { describe, test } from 'node:test'
 import { GUARD_MS, MAX_JOURNAL_KEYS } from '../../src/core/store.ts'
 import { SETTLING_MS } from '../../src/filter/build.ts'
@@ -236,7 +236,7 @@ test('at a million ids, 99% of absent ids are stopped in under 2 MB, and no pres
   await w.advance(BUILD_MS + 2_000)
   const present = await rows.getMany(Array.from({ length: 10_000 }, (_, n) => n * 100 + (n % 100)))
   assert.ok(present.every(Boolean))
-  for (const absent of [(n) => 1_000_000 + n, () => randomUUID()]) {
+  for (const absent of [(n) => 1_000_000 + n, (n) => createHash('sha256').update(`${n}`).digest('hex').slice(0, 32)]) {
     const before = cache.stats().rows.filtered
     await rows.getMany(Array.from({ length: 20_000 }, (_, n) => absent(n)))
     const share = (cache.stats().rows.filtered - before) / 20_000

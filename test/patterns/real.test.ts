@@ -139,7 +139,10 @@ describe('on real servers', { concurrency: true }, () => {
         alter table notes enable row level security;
         create policy own on notes using (tenant = current_setting('app.tenant'));
         grant usage on schema ${kind} to ${kind}; grant select, update on notes to ${kind}`)
-      const own = new pg.Pool({ connectionString: postgres.url.replace('postgres@', `${kind}@`), max: 2 })
+      const own = new pg.Pool({ connectionString: postgres.url.replace('postgres@', `${kind}@`), max: 2 }).on(
+        'error',
+        () => {},
+      )
       t.after(() => own.end())
       const asTenant = await new AsyncFunction(
         'pool',

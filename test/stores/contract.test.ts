@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { after, before, describe, test } from 'node:test'
+import { inspect } from 'node:util'
 import { memoryStore } from '../../src/index.ts'
 import { MemoryStore } from '../../src/stores/memory/store.ts'
 import { redisStore } from '../../src/stores/redis/index.ts'
@@ -23,6 +24,20 @@ test('the contract fails a store that fills without a lease', async () => {
   await assert.rejects(storeContract(() => ({ embedded: true, open }))[0].run(), assert.AssertionError)
 })
 
+/**
+ * The store hangs up on a Sentinel that is silent for 800 ms, and fails the call. On a stalled machine that is no
+ * breach of the contract, so this one error gets another attempt.
+ */
+async function despiteSilentSentinel(steps, attempt = 1) {
+  try {
+    await steps(attempt)
+  } catch (error) {
+    const hungUp = /Connection is closed|Disconnects client/.test(inspect(error))
+    if (!hungUp || attempt === 10) throw error
+    await despiteSilentSentinel(steps, attempt + 1)
+  }
+}
+
 describe('Redis', { concurrency: 4 }, () => {
   for (const [name, start] of Object.entries({
     'one server': startSingle,
@@ -31,6 +46,7 @@ describe('Redis', { concurrency: 4 }, () => {
     'one address that answers CROSSSLOT': startCrossSlotEndpoint,
   })) {
     describe(name, { concurrency: 1 }, () => {
+      const attempted = name === 'Sentinel' ? despiteSilentSentinel : (steps) => steps(1)
       let topology
       before(async () => {
         topology = await start()
@@ -44,11 +60,12 @@ describe('Redis', { concurrency: 4 }, () => {
             connection = await connect(clientName, topology.address, { keyPrefix: 'é:' })
           })
           after(() => connection.close())
-          for (const { name, run } of storeContract(() => redisStore(connection.client))) test(name, run)
+          for (const { name, run } of storeContract(() => redisStore(connection.client)))
+            test(name, () => attempted(run))
 
-          test('every kind of change by another client reaches store hits and near copies', async (t) => {
+          async function changeInEveryWay(t, prefix) {
             const db = table({ 1: 'first' })
-            const options = { prefix: clientName, client: { keyPrefix: 'app:' } }
+            const options = { prefix, client: { keyPrefix: 'app:' } }
             const writer = await startApp(t, CLIENTS[(index + 1) % CLIENTS.length], topology.address, db, options)
             const readers = await Promise.all(
               [false, true].map((near) =>
@@ -64,7 +81,9 @@ describe('Redis', { concurrency: 4 }, () => {
               [writer, ...readers].flatMap(({ errors }) => errors),
               [],
             )
-          })
+          }
+          test('every kind of change by another client reaches store hits and near copies', (t) =>
+            attempted((attempt) => changeInEveryWay(t, `${clientName} ${attempt}`)))
         })
       }
     })

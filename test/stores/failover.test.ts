@@ -133,7 +133,7 @@ describe('old data never returns', { concurrency: 3 }, () => {
     await until(() => newcomer.rows.write(1, () => db.set(1, 'new') ?? true))
     assert.ok(await isPrimary(servers[0]), 'the old primary has not been told yet')
     await Promise.all(readers.map((reader) => reader.cached(1, 'new')))
-    await readers[0].rows.write(1, () => db.set(1, 'newer'))
+    await until(() => readers[0].rows.write(1, () => db.set(1, 'newer') ?? true))
     await newcomer.cached(1, 'newer')
   })
 

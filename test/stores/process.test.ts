@@ -23,7 +23,7 @@ test('close settles when it is all that a script still waits for', async (t) => 
     await redis.quit()
     console.log('closed')`
   const flags = ['--import', 'tsx', '--input-type=module', '--eval', program]
-  const { stdout } = await promisify(execFile)(process.execPath, flags, { timeout: 25_000 })
+  const { stdout } = await promisify(execFile)(process.execPath, flags, { timeout: 120_000 })
   assert.equal(stdout, 'closed\n')
 })
 
@@ -34,12 +34,12 @@ test('a process that is blocked past storeTimeout does not take that for an outa
   const proxy = await startProxy(address.ports[0])
   t.after(proxy.stop)
   const db = table({ 1: 'old' })
-  const { rows, errors, cached } = await startApp(t, 'ioredis 6', { ports: [proxy.port] }, db, { storeTimeout: '1s' })
+  const { rows, errors, cached } = await startApp(t, 'ioredis 6', { ports: [proxy.port] }, db, { storeTimeout: '2.5s' })
   await cached(1, 'old')
   // A lone caller's next call starts its deadline at once.
   await rows.invalidate(2)
   const write = rows.write(1, () => 'committed')
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1_800)
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4_800)
   assert.equal(await write, 'committed')
   assert.deepEqual(errors, [])
 })

@@ -93,12 +93,12 @@ describe('one server', { concurrency: 4 }, () => {
         const writer = await startApp(t, clientName, address, db)
         await holder.cached(1, 'old')
         for (const fault of ['cut', 'blackHole']) {
-          assert.equal(proxy.connections(), 2)
+          await until(() => proxy.connections() === 2 && proxy.connections('subscribers') === 1)
           proxy[fault]('subscribers')
           await writer.rows.write(1, () => db.set(1, fault))
           await holder.cached(1, fault)
-          await until(() => proxy.connections() === 2)
         }
+        await until(() => proxy.connections() === 2)
         await holder.cache.close()
         await until(() => proxy.connections() === 1)
         assert.equal(await holder.client.ping(), 'PONG')
@@ -132,7 +132,7 @@ describe('one server', { concurrency: 4 }, () => {
         }
         for (const [name, app] of apps) await app.cached(1, name)
         assert.deepEqual((await server.command('KEYS', '*rows#1')).sort(), ['p:unstale:rows#1', 'unstale:rows#1'])
-        assert.equal((await server.command('PUBSUB', 'CHANNELS', '*#[01]')).length, 3)
+        await until(async () => (await server.command('PUBSUB', 'CHANNELS', '*#[01]')).length === 3)
       })
     })
   }

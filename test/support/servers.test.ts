@@ -34,7 +34,7 @@ test('PostgreSQL survives a crash and feeds a standby', async () => {
   await Promise.all([standby.stop(), primary.stop()])
 })
 
-test('a paused server and its files go when the test process is killed', { timeout: 60_000 }, async () => {
+test('a paused server and its files go when the test process is killed', async () => {
   const script = `
     const { startRedis } = await import(${JSON.stringify(new URL('./redis.ts', import.meta.url))})
     const redis = await startRedis()

@@ -49,12 +49,12 @@ export async function startPair({ start = startRedis } = {}) {
   return { ...topology('single', [primary.port], [primary, replica]), primary, replica }
 }
 
-export async function startSentinel({ downAfterMs = 5_000, start = startRedis } = {}) {
+export async function startSentinel({ downAfterMs = 30_000, failoverMs = 60_000, start = startRedis } = {}) {
   const { primary, replica } = await startPair({ start })
   const config = [
     `sentinel monitor ${PRIMARY_NAME} ${HOST} ${publicPort(primary)} 1`,
     `sentinel down-after-milliseconds ${PRIMARY_NAME} ${downAfterMs}`,
-    `sentinel failover-timeout ${PRIMARY_NAME} 3000`,
+    `sentinel failover-timeout ${PRIMARY_NAME} ${failoverMs}`,
   ].join('\n')
   const sentinel = await startRedis({ args: ['--sentinel'], config })
   await until(async () =>

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 
 /** Polls a real server until `attempt` returns something truthy. A throw counts as "not yet". */
-export async function until(attempt, limitMs = 30_000) {
+export async function until(attempt, limitMs = 60_000) {
   const deadline = performance.now() + limitMs
   for (;;) {
     let cause

@@ -51,6 +51,12 @@ export function table(rows = {}) {
 export function world({ trustMs = 0, maxBytes = 2 ** 28 } = {}) {
   let now = 0
   const timers = new Set()
+  // Seeded, so that jitter and sampling are the same in every run.
+  let seed = 1
+  const random = () => {
+    seed = (seed * 48_271) % 2_147_483_647
+    return seed / 2_147_483_647
+  }
   const store = new MemoryStore({ maxBytes, trustMs, now: () => now })
 
   async function advance(ms) {
@@ -105,7 +111,7 @@ export function world({ trustMs = 0, maxBytes = 2 ** 28 } = {}) {
     }
     process.cache = assembleCache(
       { store: { embedded: true, open }, onError: (error) => process.errors.push(error), ...options },
-      { ...nodeRuntime(), now: () => now, timer },
+      { ...nodeRuntime(), now: () => now, timer, random },
     )
     process.hang = () => {
       process.intercept = () => new Promise(() => {})

@@ -53,7 +53,7 @@ test('with a real Redis, reads settle with time stopped, and writes with time ad
   await redis.ping()
   jest.useFakeTimers()
   try {
-    const cache = createCache({ store: redisStore(redis), prefix: 'jest' })
+    const cache = createCache({ store: redisStore(redis), prefix: 'jest', storeTimeout: '20s' })
     const counts = counting(cache)
     expect([await counts.get(1), await counts.get(1)]).toEqual([1, 1])
     // A write may have to wait out a near lease, which takes time to pass.
