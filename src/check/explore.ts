@@ -4,9 +4,8 @@ import { type Duration, parseDuration } from '../core/duration.ts'
 import { watchForRealIo, whileSearching } from './context.ts'
 import { modelOf, type Sight, withProcesses } from './model.ts'
 import { type CheckResult, resultOf } from './result.ts'
-import { type Plan, planOf, type Scenario } from './scenario.ts'
+import { type Plan, planOf, type Scenario, uncontrolled } from './scenario.ts'
 import { type Findings, type Model, searchAll, searchAtRandom } from './search.ts'
-import { uncontrolled } from './simulation.ts'
 
 export interface CheckOptions {
   /** Of the search through every schedule. Default: `'30s'`. */

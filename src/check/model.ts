@@ -4,16 +4,17 @@ import { Past } from './past.ts'
 import type { SimulatedProcess } from './process.ts'
 import { badScenario, type Plan } from './scenario.ts'
 import type { Model } from './search.ts'
-import { KINDS, type Setting, Simulation } from './simulation.ts'
+import { Simulation } from './simulation.ts'
+import { KINDS, type Setting, type SimulatedSystem } from './system.ts'
 import { show, textOf } from './text.ts'
 
 /** What happened in at least one schedule. A check that never saw a hit has shown little. */
 export type Sight = 'hit' | 'near hit' | 'refused fill' | 'shared load' | 'filtered' | 'lost guard'
 
 /** One process alone, which makes the given calls on an empty cache. */
-function runAlone(plan: Plan, process: string, before: string[], rows = plan.rows): Promise<Simulation> {
+async function runAlone(plan: Plan, process: string, before: string[], rows = plan.rows): Promise<SimulatedSystem> {
   const alone = { ...plan, rows, before, after: [], processes: { [process]: [] } }
-  return new Simulation({ plan: alone, oracle: undefined, root: new Past(), intern: () => 0 }).start()
+  return (await new Simulation({ plan: alone, oracle: undefined, root: new Past(), intern: () => 0 }).start()).system
 }
 
 function oracleOf(plan: Plan): Oracle {

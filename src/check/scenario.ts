@@ -167,3 +167,13 @@ export function planOf(scenario: Scenario): Plan {
     layout: oneOf(scenario.layout, ['single', 'sharded'], 'layout'),
   }
 }
+
+export function uncontrolled(
+  who: string,
+  what = 'waits for something that the explorer does not control',
+): UnstaleError {
+  return badScenario(
+    `${who} ${what}.`,
+    'Use only the db, caches and sleep that app is given; real I/O cannot be reordered.',
+  )
+}
