@@ -4,12 +4,14 @@ import { ANSWER_MS, ASK_FOR_STATS } from '../../observe/fleet.ts'
 import { printable } from '../doctor/findings.ts'
 import { printJson } from '../json.ts'
 import { addTargetOptions, type Target, type TargetFlags, withTarget } from '../target.ts'
+import { describeError, paint, printProblem } from '../terminal.ts'
 import { formatFrame } from './frame.ts'
 import { type FleetView, Rates } from './rates.ts'
-import { liveScreen, plainScreen } from './screen.ts'
+import { liveScreen, plainScreen, type Screen } from './screen.ts'
 
 const MIN_SECONDS = 0.5
 const MAX_SECONDS = 3600
+const RETRY_MS = 1_000
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 
 interface Flags extends TargetFlags {
@@ -36,28 +38,50 @@ async function top(flags: Flags): Promise<void> {
   if (!(seconds >= MIN_SECONDS && seconds <= MAX_SECONDS)) {
     throw new Error(`--interval needs a number of seconds from ${MIN_SECONDS} to ${MAX_SECONDS}.`)
   }
-  await withTarget(flags, async (target) => {
-    const stop = new AbortController()
-    const quit = (): void => stop.abort()
-    for (const name of STOP_SIGNALS) process.on(name, quit)
-    // The reader has gone, as with `| head`.
-    process.stdout.on('error', quit)
+  const stop = new AbortController()
+  const { signal } = stop
+  const quit = (): void => stop.abort()
+  const isLive = process.stdout.isTTY && process.env.TERM !== 'dumb' && !flags.once && !flags.json
+  let screen: Screen | undefined
+  let state = 'starting' as 'starting' | 'showing' | 'cut off'
 
-    const isLive = process.stdout.isTTY && process.env.TERM !== 'dumb' && !flags.once && !flags.json
+  async function watch(target: Target): Promise<void> {
     const title = `${target.address}, prefix ${printable(flags.prefix)}${isLive ? ' (q quits)' : ''}`
-    const screen = isLive ? liveScreen(() => [`Asking the processes on ${title}`], quit) : plainScreen()
-    try {
-      for await (const view of views(target, seconds * 1_000, stop.signal)) {
-        if (flags.json) printJson(view)
-        else screen.show((size) => formatFrame(title, view, size))
-        if (flags.once) break
-      }
-    } catch (error) {
-      if (!stop.signal.aborted) throw error
-    } finally {
-      screen.close()
+    screen ??= openScreen(isLive, title, quit)
+    for await (const view of views(target, seconds * 1_000, signal)) {
+      state = 'showing'
+      if (flags.json) printJson(view)
+      else screen.show((size) => formatFrame(title, view, size))
+      if (flags.once) return
     }
-  })
+  }
+
+  try {
+    while (!signal.aborted) {
+      try {
+        // A server that comes back empty has no board until somebody uses it.
+        return await withTarget({ ...flags, check: state === 'starting' }, watch)
+      } catch (error) {
+        if (signal.aborted) return
+        if (state === 'starting') throw error
+        const reason = describeError(error)
+        if (isLive)
+          screen?.show(() => [paint('red', 'Redis is out of reach. Trying again (q quits)'), '', printable(reason)])
+        else if (state === 'showing') printProblem(`${reason} Trying again.`)
+        state = 'cut off'
+      }
+      await sleep(RETRY_MS, undefined, { signal }).catch(() => {})
+    }
+  } finally {
+    screen?.close()
+  }
+}
+
+function openScreen(isLive: boolean, title: string, quit: () => void): Screen {
+  for (const name of STOP_SIGNALS) process.on(name, quit)
+  // The reader has gone, as with `| head`.
+  process.stdout.on('error', quit)
+  return isLive ? liveScreen(() => [`Asking the processes on ${title}`], quit) : plainScreen()
 }
 
 export function addTopCommand(program: Command): void {
