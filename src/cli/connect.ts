@@ -118,7 +118,10 @@ const DRIVERS = { ioredis: ioredisLike, redis: nodeRedis, iovalkey: ioredisLike 
 
 function unreachable(server: string, url: URL, cause: unknown): Error {
   const reason = describeError(cause).replace(/\.$/, '')
-  return new Error(`Cannot use ${server} at ${addressOf(url)}: ${reason}. Check the URL and that the server is up.`)
+  const remedy = /self.signed|unable to (verify|get)/.test(reason)
+    ? "Set NODE_EXTRA_CA_CERTS to the file of its authority's certificate."
+    : 'Check the URL and that the server is up.'
+  return new Error(`Cannot use ${server} at ${addressOf(url)}: ${reason}. ${remedy}`)
 }
 
 async function opened<T extends Unopened>(
