@@ -78,7 +78,9 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
 
   return {
     name,
-    increment(id, by = 1) {
+    increment(id, given = 1, ...rest: unknown[]) {
+      // `ids.map(counter.increment)` passes each id's index, and the list.
+      const by = Array.isArray(rest[0]) ? 1 : given
       try {
         if (!Number.isInteger(by) || Math.abs(by) > MAX_STEP)
           throw badOption('An increment', 'a whole number within ±2^32', by)
@@ -127,7 +129,7 @@ function checkId(id: CounterId): string {
   if (typeof id === 'number' || typeof id === 'bigint') return idText(id)
   if (typeof id === 'string' && isStorable(id, MAX_ID_LENGTH)) return id
   const remedy = `Use a number, a bigint, or well-formed text of up to ${MAX_ID_LENGTH} characters without NUL.`
-  throw new UnstaleError('BAD_ID', `The id of a counter is ${kindOf(id)} that cannot be stored.`, remedy)
+  throw new UnstaleError('BAD_ID', `The id of a counter, ${kindOf(id)}, cannot be stored.`, remedy)
 }
 
 function checkScope(scope: string): string {

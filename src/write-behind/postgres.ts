@@ -1,4 +1,4 @@
-import { checkName, requiredFunction } from '../core/checks.ts'
+import { badOption, checkName } from '../core/checks.ts'
 import type { Queryable } from '../core/queryable.ts'
 import type { CounterTable } from './api.ts'
 
@@ -28,7 +28,8 @@ const LOAD = `
 
 /** Keeps totals under `name` in the table `unstale_counters`, which it creates if need be. */
 export function postgresCounter(database: Queryable, name: string): CounterTable {
-  requiredFunction(database?.query, 'query of the pool given to postgresCounter')
+  if (typeof database?.query !== 'function')
+    throw badOption('The first argument of postgresCounter', 'a pg pool', database)
   checkName(name, 'The name of postgresCounter')
   let created: Promise<unknown> | undefined
   const query = async (text: string, values: unknown[]): ReturnType<Queryable['query']> => {

@@ -92,3 +92,10 @@ for (const [name, code, command] of [
     )
   })
 }
+
+test('increment adds 1 when it is the callback of map or forEach', async (t) => {
+  const { counter, flushed } = await startCounter(t, 'mapped')
+  await Promise.all([7, 8, 9].map(counter.increment))
+  await counter.flush()
+  assert.deepEqual(flushed.sort(), ['7+1', '8+1', '9+1'])
+})
