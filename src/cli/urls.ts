@@ -8,7 +8,9 @@ export function serverUrl(flag: keyof typeof SERVERS, text: string): URL {
   const { schemes, path, example } = SERVERS[flag]
   const written = text.trim().replace(/^[\w.-]+:\d+$/, `${flag}://$&`)
   const url = URL.canParse(written) ? new URL(written) : undefined
-  if (url && schemes.includes(url.protocol) && path.test(url.pathname) && !url.hash) return url
+  // pg takes a lone % as it is, but Redis clients throw.
+  const hasLonePercent = flag === 'redis' && /%(?![\da-f]{2})/i.test(written)
+  if (url && schemes.includes(url.protocol) && path.test(url.pathname) && !url.hash && !hasLonePercent) return url
   throw new Error(`--${flag} needs a URL such as ${example}, with any # / ? or % in its password percent-encoded.`)
 }
 

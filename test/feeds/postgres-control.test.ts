@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
+import { clientSettings } from '../../src/feeds/postgres/connection.ts'
 import { startStage } from './postgres-stage.ts'
 
 const { sql, app, simpleTable } = await startStage()
@@ -28,4 +29,11 @@ test('no connection of an active feed or a standby has two queries under way', a
     assert.equal(await items.get(1), `${round}`)
   }
   assert.deepEqual(overlapping, [])
+})
+
+test('a URL whose password pg would split is refused, and an @ elsewhere is not', () => {
+  for (const password of ['p@s#s', '12#s', '12/s', 'p@s/s', 'p#s?s'])
+    assert.throws(() => clientSettings(`postgres://app:${password}@localhost/shop`), /percent-encoded/)
+  for (const url of ['postgres://app:p@ss@localhost/shop', 'postgres://app:p%23@/shop?host=/run/pg&user=a@b'])
+    assert.deepEqual(clientSettings(url), { connectionString: url })
 })

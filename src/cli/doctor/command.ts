@@ -1,4 +1,4 @@
-import type { Command } from 'commander'
+import { type Command, Option } from 'commander'
 import { checkName } from '../../core/checks.ts'
 import { parseTableName } from '../../core/dependencies.ts'
 import { connectPostgres } from '../connect.ts'
@@ -57,7 +57,11 @@ export function addDoctorCommand(program: Command): void {
   program
     .command('doctor')
     .description('check the settings of Redis and PostgreSQL, changing nothing; exit with 1 on a problem')
-    .requiredOption('--redis <url>', 'the server, or any node of a Cluster, as the user that the cache logs in as')
+    .addOption(
+      new Option('--redis <url>', 'the server, or any node of a Cluster, as the user that the cache logs in as')
+        .env('REDIS_URL')
+        .makeOptionMandatory(),
+    )
     .option('--postgres <url>', 'the database of the change feed, as the role that the feed logs in as')
     .option('--prefix <text>', "the cache's prefix", 'unstale')
     .option('--table <name...>', 'check only these tables, and count their faults as problems')
