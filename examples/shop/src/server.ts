@@ -39,6 +39,8 @@ if (process.connected) process.send?.(url)
 else console.log(`Listening on ${url}`)
 
 await stopped
+// A connection that is busy now would otherwise hold up the close for over a minute after its last answer.
+app.server.keepAliveTimeout = 1
 await app.close()
 await feed.close()
 await cache.close()
