@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import type { Cache } from '../../dist/index.js'
 import type { Case, Settings } from '../harness/case.ts'
 import { median, range, timeMs } from '../harness/numbers.ts'
 import { startProcess } from '../harness/process.ts'
@@ -9,12 +10,12 @@ const WARM_UP_ROUNDS = 80
 const PREFIX = 'near'
 const MAX_TRIES = 200
 
-/** A process with a near copy of every id. */
-export async function serve({ url, client }: { url: string; client: Settings['client'] }) {
-  const { cache } = await openCache({ url, client, prefix: PREFIX })
+/** Keeps a near copy of every id. */
+function holderOf(cache: Cache) {
   let current = 0
   const items = cache.define('item', { load: (_id: number) => current, ttl: '1h', near: true })
   return {
+    items,
     async hold(version: number) {
       current = version
       for (let tries = 0; tries < MAX_TRIES; tries++) {
@@ -28,16 +29,26 @@ export async function serve({ url, client }: { url: string; client: Settings['cl
   }
 }
 
-const latencyCase = (processes: number, atMost?: number): Case => ({
-  name: `near-invalidate-${processes}`,
-  title: `Median time to invalidate an id that ${processes} other processes hold`,
+export async function serve({ url, client }: { url: string; client: Settings['client'] }) {
+  const { hold } = holderOf((await openCache({ url, client, prefix: PREFIX })).cache)
+  return { hold }
+}
+
+/** The writer is one of the near processes, as in a fleet of like instances, unless it `isOutside`. */
+const latencyCase = (processes: number, { atMost, isOutside }: { atMost?: number; isOutside?: true } = {}): Case => ({
+  name: `near-invalidate-${processes}${isOutside ? '-outside' : ''}`,
+  title: `Median time to invalidate an id that ${processes} processes hold, from ${isOutside ? 'another' : 'one of them'}`,
   async run({ url }, { client, rounds }) {
     const holders = await Promise.all(
-      range(processes).map(() => startProcess<typeof serve>(import.meta.url, { url, client })),
+      range(isOutside ? processes : processes - 1).map(() =>
+        startProcess<typeof serve>(import.meta.url, { url, client }),
+      ),
     )
     const { cache, redis, close } = await openCache({ url, client, prefix: PREFIX })
-    const items = cache.define('item', { load: (_id: number) => 0, ttl: '1h' })
-    const holdAll = (version: number) => Promise.all(holders.map((holder) => holder.call('hold', version)))
+    const own = isOutside ? undefined : holderOf(cache)
+    const items = own?.items ?? cache.define('item', { load: (_id: number) => 0, ttl: '1h' })
+    const holdAll = (version: number) =>
+      Promise.all([own?.hold(version), ...holders.map((holder) => holder.call('hold', version))])
 
     async function medianMs(remove: (id: number) => Promise<unknown>): Promise<number> {
       const times: number[] = []
@@ -74,4 +85,10 @@ const latencyCase = (processes: number, atMost?: number): Case => ({
   },
 })
 
-export default [latencyCase(2, 5), latencyCase(4), latencyCase(16), latencyCase(50)]
+export default [
+  latencyCase(2, { atMost: 5 }),
+  latencyCase(2, { atMost: 5, isOutside: true }),
+  latencyCase(4),
+  latencyCase(16),
+  latencyCase(50),
+]

@@ -1,8 +1,13 @@
+import { Queue, type Queued } from './queue.ts'
 import type { Runtime, Timer } from './runtime.ts'
 
-class Deadline implements Timer {
+class Deadline implements Timer, Queued<Deadline> {
   readonly at: number
   readonly expire: () => void
+  readonly weight = 1
+  queue: Queue<Deadline> | undefined
+  older: Deadline | undefined
+  newer: Deadline | undefined
   readonly #owner: Deadlines
 
   constructor(owner: Deadlines, at: number, expire: () => void) {
@@ -22,7 +27,7 @@ export class Deadlines {
   readonly #ms: number
   readonly #keepAlive: boolean
   readonly #onEmpty: (() => void) | undefined
-  readonly #open = new Set<Deadline>()
+  readonly #open = new Queue<Deadline>()
   #timer: Timer | undefined
 
   /** Without `onEmpty`, the timer is left to run out, which is cheaper than setting it anew for each deadline. */
@@ -41,7 +46,9 @@ export class Deadlines {
   }
 
   remove(deadline: Deadline): void {
-    if (!this.#open.delete(deadline) || this.#open.size > 0 || !this.#onEmpty) return
+    if (!deadline.queue) return
+    this.#open.remove(deadline)
+    if (this.#open.oldest || !this.#onEmpty) return
     this.#timer?.cancel()
     this.#timer = undefined
     this.#onEmpty()
@@ -56,7 +63,7 @@ export class Deadlines {
     this.#timer = undefined
     // Some fake timers fire without moving the clock.
     const now = Math.max(wokenFor, this.#runtime.now())
-    for (const deadline of this.#open) {
+    for (let deadline = this.#open.oldest; deadline; deadline = this.#open.oldest) {
       if (deadline.at > now) {
         this.#wakeAt(deadline.at, now)
         return

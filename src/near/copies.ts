@@ -1,8 +1,8 @@
 import type { Board } from '../core/board.ts'
 import type { KeptCopy, NearCopies, NearCopy } from '../core/near-tier.ts'
+import { Queue, type Queued } from '../core/queue.ts'
 import type { Runtime } from '../core/runtime.ts'
 import type { Holder } from './holder.ts'
-import { Queue, type Queued } from './queue.ts'
 
 /** A decoded value takes a few times its encoded size on the heap, and its bookkeeping a fixed amount. */
 const HEAP_PER_ENCODED_BYTE = 3
@@ -59,7 +59,7 @@ export class Copies implements NearCopies {
     this.drop(idText)
     const bytes = OVERHEAD_BYTES + 2 * idText.length + HEAP_PER_ENCODED_BYTE * encodedBytes
     if (bytes > this.#maxBytes) return
-    while (this.#onTrial.bytes + this.#proven.bytes + bytes > this.#maxBytes) this.#judgeOldest()
+    while (this.#onTrial.weight + this.#proven.weight + bytes > this.#maxBytes) this.#judgeOldest()
     const name = nameOf(idText)
     const kept: Kept = {
       copy: give.direct ? give.direct.copy : give,
@@ -70,7 +70,7 @@ export class Copies implements NearCopies {
       credit: 0,
       basis,
       name,
-      bytes,
+      weight: bytes,
       queue: undefined,
       older: undefined,
       newer: undefined,
@@ -99,7 +99,7 @@ export class Copies implements NearCopies {
   }
 
   #judgeOldest(): void {
-    const isTrialFull = this.#onTrial.bytes > this.#maxBytes * TRIAL_SHARE || !this.#proven.oldest
+    const isTrialFull = this.#onTrial.weight > this.#maxBytes * TRIAL_SHARE || !this.#proven.oldest
     const kept = (isTrialFull ? this.#onTrial : this.#proven).oldest as Kept
     kept.queue?.remove(kept)
     if (kept.credit-- > 0) this.#proven.add(kept)

@@ -80,6 +80,7 @@ export class Near implements NearTier {
 
   async close(): Promise<void> {
     this.#subscription.close()
+    this.#acknowledgements.dropIdleTimer()
     await this.#holder?.close()
   }
 
@@ -92,10 +93,16 @@ export class Near implements NearTier {
     }
     const ack: Acknowledgement = { holder: this.id, epoch: notice.epoch, sequence: notice.sequence }
     if (notice.writer === this.id) this.#acknowledgements.note(ack)
-    else {
-      if (this.#owed.size === 0) this.#link.defer(this.#acknowledge)
-      this.#owed.set(notice.writer, ack)
-    }
+    else this.#owe(notice.writer, ack)
+  }
+
+  /** Notices that arrive together get one answer, and in a busy process it goes out with the turn's other calls. */
+  #owe(writer: string, ack: Acknowledgement): void {
+    const isScheduled = this.#owed.size > 0
+    this.#owed.set(writer, ack)
+    if (isScheduled) return
+    if (this.#link.isIdle) void Promise.resolve().then(this.#acknowledge)
+    else this.#link.defer(this.#acknowledge)
   }
 
   readonly #acknowledge = (): void => {

@@ -1,32 +1,47 @@
 /** Reading what the board's scripts reply and publish. */
 import { Packr } from 'msgpackr'
 import { bucketMark } from '../../core/board.ts'
-import type { BoardUpdate, BoardVersion, Holding, JournalPage, Notice, Receipt } from '../../core/store.ts'
+import { readF64 } from '../../core/bytes.ts'
+import {
+  type Acknowledgement,
+  type BoardUpdate,
+  type BoardVersion,
+  type Holding,
+  type JournalPage,
+  type Listener,
+  NEAR_LEASE_MS,
+  type Notice,
+  type Receipt,
+} from '../../core/store.ts'
 import { hasStamp, STAMP_BYTES } from './format.ts'
-import { BUCKETS_PER_PAGE, COUNTER_BYTES } from './lua/board.ts'
+import { BUCKETS_PER_PAGE, COUNTER_BYTES, ID_BYTES, KEY_SEPARATOR, NOTICE } from './lua/board.ts'
 
-const ID_BYTES = 12
+/** Where a receipt has each part. */
+const AT = { now: 0, epoch: 16, sequence: 32, born: 40, hasJournals: 64, holders: 72 }
+const ACKNOWLEDGEMENT = 'A'
+const [SPACE, ZERO] = Buffer.from(' 0')
 const packr = new Packr({ useRecords: false, int64AsType: 'number' })
 
 type Pairs = [string, number][]
 
 export function readHead(head: Buffer | null, stamp: string): BoardVersion | undefined {
   if (head?.length !== STAMP_BYTES + 16 || !hasStamp(head, 0, stamp)) return undefined
-  return { epoch: head.readDoubleLE(STAMP_BYTES), counter: head.readDoubleLE(STAMP_BYTES + 8) }
+  return { epoch: readF64(head, STAMP_BYTES), counter: readF64(head, STAMP_BYTES + 8) }
 }
 
 export function readReceipt(bytes: Buffer, trustMs: number): Receipt {
+  const now = readF64(bytes, AT.now)
   const holders = []
-  for (let at = 32; at < bytes.length; at += ID_BYTES + 8) {
-    holders.push({ id: bytes.toString('latin1', at, at + ID_BYTES), leftMs: bytes.readDoubleLE(at + ID_BYTES) })
+  for (let at = AT.holders; at < bytes.length; at += ID_BYTES + 16) {
+    const leftMs = readF64(bytes, at + ID_BYTES + 8) - now
+    if (leftMs > 0) holders.push({ id: bytes.toString('latin1', at, at + ID_BYTES), leftMs })
   }
-  const unknownHoldersMs = Math.max(0, bytes.readDoubleLE(16))
   return {
-    epoch: bytes.readDoubleLE(0),
-    sequence: bytes.readDoubleLE(8),
+    epoch: readF64(bytes, AT.epoch),
+    sequence: readF64(bytes, AT.sequence),
     holders,
-    unknownHoldersMs,
-    hasJournals: bytes.readDoubleLE(24) > 0,
+    unknownHoldersMs: Math.max(0, readF64(bytes, AT.born) + NEAR_LEASE_MS - now),
+    hasJournals: readF64(bytes, AT.hasJournals) > 0,
     trustMs,
   }
 }
@@ -36,15 +51,34 @@ export function readHolding(bytes: Buffer, trustMs: number): Holding {
   return { epoch, counter, sequence, tenure, trustMs }
 }
 
-export function readNotice(bytes: Buffer, keyPrefix: string): Notice {
-  const keys: string[] = packr.unpack(bytes.subarray(24 + ID_BYTES))
-  return {
-    epoch: bytes.readDoubleLE(0),
-    counter: bytes.readDoubleLE(8),
-    sequence: bytes.readDoubleLE(16),
-    writer: bytes.toString('latin1', 24, 24 + ID_BYTES),
-    keys: keyPrefix ? keys.map((key) => key.slice(keyPrefix.length)) : keys,
+/** Ignores a message that is not ours. Had it been a notice, the gap in the sequence would show. */
+export function deliver(message: Buffer, { onNotice, onAcknowledgement }: Listener, keyPrefix: string): void {
+  const kind = String.fromCharCode(message[0])
+  if (kind === NOTICE) onNotice?.(readNotice(message, keyPrefix))
+  else if (kind === ACKNOWLEDGEMENT) onAcknowledgement(readAcknowledgement(message))
+}
+
+function readNotice(bytes: Buffer, keyPrefix: string): Notice {
+  const keysAt = 25 + ID_BYTES
+  const keys: string[] = []
+  for (let from = keysAt, at = from; from < bytes.length; from = ++at) {
+    while (at < bytes.length && bytes[at] !== KEY_SEPARATOR) at++
+    keys.push(bytes.toString('utf8', from, at).slice(keyPrefix.length))
   }
+  const writer = bytes.toString('latin1', 25, keysAt)
+  return { epoch: readF64(bytes, 1), counter: readF64(bytes, 9), sequence: readF64(bytes, 17), writer, keys }
+}
+
+export const acknowledgementText = ({ holder, epoch, sequence }: Acknowledgement): string =>
+  `${ACKNOWLEDGEMENT}${holder}${epoch} ${sequence}`
+
+function readAcknowledgement(bytes: Buffer): Acknowledgement {
+  const numbers = [0, 0]
+  for (let at = 1 + ID_BYTES, index = 0; at < bytes.length; at++) {
+    if (bytes[at] === SPACE) index = 1
+    else numbers[index] = 10 * numbers[index] + (bytes[at] - ZERO)
+  }
+  return { holder: bytes.toString('latin1', 1, 1 + ID_BYTES), epoch: numbers[0], sequence: numbers[1] }
 }
 
 export function readJournal(reply: unknown): JournalPage {

@@ -1,5 +1,6 @@
 /** The calls on entries, each for keys that may share a command: how to ask, and how to read the reply. */
-import type { Claim, Fill, Lease, LeaseRequest, Target } from '../../core/store.ts'
+import type { Claim, Fill, InvalidateReply, Lease, LeaseRequest, Target } from '../../core/store.ts'
+import type { Command } from './clients/types.ts'
 import { BODY_AT, FORMAT, IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT, VALUE } from './format.ts'
 import { INVALIDATE } from './lua/invalidate.ts'
 import { ACQUIRE, FILL, FILL_MODES, RENEW } from './lua/leases.ts'
@@ -8,7 +9,11 @@ import type { Call } from './node.ts'
 const ZERO = '0'.charCodeAt(0)
 const ONE = '1'.charCodeAt(0)
 
-export const readFlags = (flags: Buffer): boolean[] => [...flags].map((flag) => flag === ONE)
+export function readFlags(flags: Buffer): boolean[] {
+  const list: boolean[] = []
+  for (let index = 0; index < flags.length; index++) list.push(flags[index] === ONE)
+  return list
+}
 
 export function acquireCall(wanted: readonly LeaseRequest[], keys: string[], nonce: string, leaseMs: number): Call {
   const shapes = Buffer.allocUnsafe(4 * wanted.length)
@@ -107,11 +112,19 @@ export function fillCall(fills: readonly Fill[], keys: string[]): Call {
 }
 
 /** The position of the first offer's data among the script's arguments. */
-const FIRST_OFFER_ARGUMENT = 6
+const FIRST_OFFER_ARGUMENT = 5
 
+/** Without a channel, the keys are those of the entries alone and nothing is announced. */
 export function invalidateCall(targets: readonly Target[], keys: string[], channel: string, writer: string): Call {
+  const args = targets.every(isPlain) ? [channel, writer] : [channel, writer, ...describe(targets)]
+  return { script: INVALIDATE, keys, args: () => args }
+}
+
+const isPlain = ({ guard, release, version }: Target): boolean => (guard ?? release ?? version) === undefined
+
+function describe(targets: readonly Target[]): Command {
   const offered: Buffer[] = []
-  const describe = ({ guard, release, version, enter, offer }: Target): object => ({
+  const changes = targets.map(({ guard, release, version, enter, offer }) => ({
     guard,
     release,
     version,
@@ -121,17 +134,16 @@ export function invalidateCall(targets: readonly Target[], keys: string[], chann
       ttlMs: offer.ttlMs,
       argument: FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1,
     },
-  })
-  const isPlain = targets.every(({ guard, release, version }) => (guard ?? release ?? version) === undefined)
-  const changes = isPlain ? '' : JSON.stringify(targets.map(describe))
-  return { script: INVALIDATE, keys, args: () => [`${targets.length}`, channel, writer, changes, ...offered] }
+  }))
+  return [JSON.stringify(changes), ...offered]
 }
 
-export function readInvalidation(reply: unknown): {
-  held: boolean[]
-  tickets: (string | undefined)[]
-  receipt: Buffer
-} {
-  const [receipt, held, ...tickets] = reply as Buffer[]
-  return { receipt, held: readFlags(held), tickets: tickets.map((ticket) => ticket.toString('latin1') || undefined) }
+export function readInvalidation(
+  reply: unknown,
+  count: number,
+): Required<Omit<InvalidateReply, 'receipt'>> & { receipt: Buffer } {
+  const tickets: string[] = []
+  if (!Array.isArray(reply)) return { receipt: reply as Buffer, held: new Array(count).fill(false), tickets }
+  for (let at = 2; at < reply.length; at += 2) tickets[Number(reply[at])] = reply[at + 1].toString('latin1')
+  return { receipt: reply[0], held: readFlags(reply[1]), tickets }
 }

@@ -71,6 +71,9 @@ export class RedisNode {
   #clockOffset = 0
   #sampledAt = Number.NEGATIVE_INFINITY
   #outgoing: Outgoing[] = []
+  #callsSinceAnswer = 0
+  /** The last call had no other beside it, and has been answered: the next is not worth holding back. */
+  #isQuiet = false
   #identifying: Promise<void> | undefined
   #catchingUp: Promise<void> | undefined
 
@@ -95,7 +98,7 @@ export class RedisNode {
       const commands = calls.map((call, index) => commandOf(call, stamp, sendsSource && index === 0))
       if (tenure && !asking && calls.some(({ slot }) => tenure.lacks(slot as number)))
         this.#sampledAt = Number.NEGATIVE_INFINITY
-      const replies = await this.#gather(asking ? commands.flatMap((one) => [['asking'], one]) : commands)
+      const replies = await this.#gather(asking ? commands.flatMap((one) => [['asking'], one]) : commands, sentAt)
       if (this.#stampFor(asking) !== stamp) continue
       if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
 
@@ -108,16 +111,18 @@ export class RedisNode {
 
   /** For a command whose reply does not matter. */
   post(command: Command): void {
-    if (this.#stamp === undefined) this.connection.send([command])[0].catch(ignore)
-    else this.#gather([command]).catch(ignore)
+    if (this.#stamp === undefined || this.#isQuiet) this.connection.send([command])[0].catch(ignore)
+    else this.#gather([command], performance.now()).catch(ignore)
   }
 
   /** Calls made together share one write to the socket, which costs more than all else in a small call. */
-  #gather(commands: Command[]): Promise<unknown[]> {
+  #gather(commands: Command[], sentAt: number): Promise<unknown[]> {
+    const goesAlone = this.#isQuiet || (commands[0].length > LARGE_COMMAND && this.#outgoing.length === 0)
+    this.#isQuiet = false
+    this.#callsSinceAnswer++
+    if (goesAlone) return this.#exchange(commands, sentAt)
     return new Promise((resolve, reject) => {
-      const isFirst = this.#outgoing.push({ commands, resolve, reject }) === 1
-      if (commands[0].length > LARGE_COMMAND && isFirst) this.#flush()
-      else if (isFirst) void RESOLVED.then(this.#flush)
+      if (this.#outgoing.push({ commands, resolve, reject }) === 1) void RESOLVED.then(this.#flush)
     })
   }
 
@@ -128,15 +133,14 @@ export class RedisNode {
       this.#exchange(outgoing[0].commands, performance.now()).then(outgoing[0].resolve, outgoing[0].reject)
       return
     }
-    const replies = this.#exchange(
-      ([] as Command[]).concat(...outgoing.map(({ commands }) => commands)),
-      performance.now(),
-    )
+    const all: Command[] = []
+    for (const { commands } of outgoing) for (const command of commands) all.push(command)
+    const replies = this.#exchange(all, performance.now())
     let end = 0
     for (const { commands, resolve, reject } of outgoing) {
       const from = end
       end += commands.length
-      replies.then((all) => resolve(all.slice(from, from + commands.length)), reject)
+      replies.then((list) => resolve(list.slice(from, from + commands.length)), reject)
     }
   }
 
@@ -154,7 +158,14 @@ export class RedisNode {
     if (samples) commands.push(TIME)
     if (samples && this.#tenure) commands.push(NODES)
     const sent = this.connection.send(commands)
-    const replies = await Promise.all(sent).catch(() => Promise.all(sent.map(orError)))
+    let replies: unknown[]
+    try {
+      replies = sent.length === 1 ? [await sent[0]] : await Promise.all(sent)
+    } catch {
+      replies = await Promise.all(sent.map(orError))
+    }
+    this.#isQuiet = this.#callsSinceAnswer === 1 && this.#outgoing.length === 0
+    this.#callsSinceAnswer = 0
     const answeredAt = performance.now()
     this.#roundTripMs = answeredAt - sentAt
     if (this.#tenure && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
@@ -245,9 +256,13 @@ export class RedisNode {
 }
 
 function commandOf({ script, keys, args }: Call, stamp: string, withSource: boolean): Command {
-  if (!script) return keys.length === 1 ? ['mget', keys[0]] : ['mget'].concat(keys)
-  const name = withSource ? ['eval', script.source] : ['evalsha', script.sha]
-  return (name as Command).concat(`${keys.length}`, keys, stamp, args?.(stamp) ?? [])
+  const command: (string | Buffer)[] = script
+    ? [withSource ? 'eval' : 'evalsha', withSource ? script.source : script.sha, `${keys.length}`]
+    : ['mget']
+  for (const key of keys) command.push(key)
+  if (script) command.push(stamp)
+  if (args) for (const arg of args(stamp)) command.push(arg)
+  return command
 }
 
 /** Under Jest, a socket's errors come from another realm. */

@@ -23,7 +23,7 @@ import type {
   TakenBatch,
   Target,
 } from '../../core/store.ts'
-import { readHead, readHolding, readJournal, readNotice, readReceipt, readUpdate } from './board.ts'
+import { acknowledgementText, deliver, readHead, readHolding, readJournal, readReceipt, readUpdate } from './board.ts'
 import type { Client, Command, OwnConnection } from './clients/types.ts'
 import { acquireCall, fillCall, invalidateCall, readClaims, readFlags, readInvalidation, renewCall } from './entries.ts'
 import { findValue, listRecords } from './format.ts'
@@ -97,19 +97,20 @@ export class RedisSession implements StoreSession {
 
   async invalidate(targets: readonly Target[], writer: string): Promise<InvalidateReply> {
     if (this.#router.isSharded === undefined) await this.#router.prepare()
-    const call = (group: readonly Target[], keys: string[]): Call => invalidateCall(group, keys, this.#channel, writer)
     if (this.#router.isSharded) {
+      const call = (group: readonly Target[], keys: string[]): Call => invalidateCall(group, keys, '', writer)
       const outcomes = await this.#bySlot(targets, call, ({ value }, group) => {
-        const { held, tickets } = readInvalidation(value)
-        return group.map((_, index) => ({ held: held[index] === true, ticket: tickets[index] }))
+        const { held, tickets } = readInvalidation(value, group.length)
+        return group.map((_, index) => ({ held: held[index], ticket: tickets[index] }))
       })
       return { held: outcomes.map(({ held }) => held), tickets: outcomes.map(({ ticket }) => ticket) }
     }
-    const { value } = await this.#router.runOne(
-      call(targets, [...this.#keysOf(targets), this.#boardKey, this.#headKey]),
-    )
-    const { held, tickets, receipt } = readInvalidation(value)
-    return { held: held.length > 0 ? held : targets.map(() => false), tickets, receipt: await this.#receipt(receipt) }
+    const keys = this.#keysOf(targets)
+    keys.push(this.#boardKey, this.#headKey)
+    const { value } = await this.#router.runOne(invalidateCall(targets, keys, this.#channel, writer))
+    const { held, tickets, receipt } = readInvalidation(value, targets.length)
+    const reviewed = this.#receipt(receipt)
+    return { held, tickets, receipt: 'then' in reviewed ? await reviewed : reviewed }
   }
 
   async inspect(key: string): Promise<EntryRecord[]> {
@@ -144,32 +145,22 @@ export class RedisSession implements StoreSession {
     await this.#onBoard(LEAVE, [holder])
   }
 
-  async listen(self: string, { onNotice, onAcknowledgement, onLost }: Listener): Promise<void> {
+  async listen(self: string, listener: Listener): Promise<void> {
     this.#closeSubscriber()
     const connection = this.#router.connectionFor(this.#boardKey)
     // A Cluster client that is still connecting knows no node yet; a call makes it.
-    if (!connection) return this.sync(undefined).then(() => this.listen(self, { onNotice, onAcknowledgement, onLost }))
+    if (!connection) return this.sync(undefined).then(() => this.listen(self, listener))
     const subscriber = connection.duplicate(() => {
-      if (this.#subscriber === subscriber) onLost?.()
+      if (this.#subscriber === subscriber) listener.onLost?.()
     })
     this.#subscriber = subscriber
     const inbox = `${this.#channel}:${self}`
-    await subscriber.subscribe(onNotice ? [this.#channel, inbox] : [inbox], (channel, message) => {
-      try {
-        if (channel !== inbox) onNotice?.(readNotice(message, this.#keyPrefix))
-        else {
-          const [holder, epoch, sequence] = message.toString().split(' ')
-          onAcknowledgement({ holder, epoch: Number(epoch), sequence: Number(sequence) })
-        }
-      } catch {
-        // Not a notice of ours. Had it been one, the gap in the sequence would show.
-      }
-    })
+    const channels = listener.onNotice ? [this.#channel, inbox] : [inbox]
+    await subscriber.subscribe(channels, (message) => deliver(message, listener, this.#keyPrefix))
   }
 
-  acknowledge(writer: string, { holder, epoch, sequence }: Acknowledgement): void {
-    const command = ['publish', `${this.#channel}:${writer}`, `${holder} ${epoch} ${sequence}`]
-    this.#router.post(this.#boardKey, command)
+  acknowledge(writer: string, ack: Acknowledgement): void {
+    this.#router.post(this.#boardKey, ['publish', `${this.#channel}:${writer}`, acknowledgementText(ack)])
   }
 
   async journal(keyPrefix: string, keepMs: number, from: JournalPosition | undefined): Promise<JournalPage> {

@@ -114,7 +114,7 @@ function ownConnection(model: IoRedis, overrides: object, onLost: () => void): O
   return {
     send: rawSender(client),
     async subscribe(channels, onMessage) {
-      client.on('messageBuffer', (channel, message) => onMessage(channel.toString(), message))
+      client.on('messageBuffer', (_channel, message) => onMessage(message))
       await client.subscribe(...channels)
     },
     close: () => client.disconnect(),

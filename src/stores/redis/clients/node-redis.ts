@@ -14,7 +14,7 @@ export interface NodeRedis {
   sendCommand(...args: unknown[]): Promise<unknown>
   duplicate(overrides?: object): NodeRedis
   connect(): Promise<unknown>
-  subscribe(channels: string[], listener: (message: Buffer, channel: Buffer) => void, buffers: true): Promise<void>
+  subscribe(channels: string[], listener: (message: Buffer) => void, buffers: true): Promise<void>
   unref(): void
   destroy(): void
   on(event: string, listener: () => void): unknown
@@ -90,8 +90,7 @@ function ownConnection(model: Promise<NodeRedis>, overrides: Options, onLost: ()
   connected.catch(ignore)
   return {
     send: async (command: Command) => (await connected).sendCommand(command, RAW),
-    subscribe: async (channels, onMessage) =>
-      (await connected).subscribe([...channels], (message, channel) => onMessage(channel.toString(), message), true),
+    subscribe: async (channels, onMessage) => (await connected).subscribe([...channels], onMessage, true),
     close() {
       closed = true
       if (client?.isOpen) client.destroy()

@@ -13,7 +13,7 @@ export interface Connection {
 /** A connection that the library opened. It never reconnects, and never keeps the process alive. */
 export interface OwnConnection {
   send(command: Command): Promise<unknown>
-  subscribe(channels: readonly string[], onMessage: (channel: string, message: Buffer) => void): Promise<void>
+  subscribe(channels: readonly string[], onMessage: (message: Buffer) => void): Promise<void>
   close(): void
 }
 

@@ -4,19 +4,25 @@ import { type Script, vitalScript } from './script.ts'
 
 export const BUCKETS_PER_PAGE = 256
 export const COUNTER_BYTES = 6
+export const ID_BYTES = 12
+/** A notice is this letter, the board's epoch, counter and sequence, the writer's id, and the keys. */
+export const NOTICE = 'N'
+/** UTF-8 never has this byte. */
+export const KEY_SEPARATOR = 255
 
 /**
  * The board is one hash, so that it is evicted or migrated whole.
  *
- *     state         stamp, epoch, birth, counter, sequence, tenures
+ *     state         stamp; as f64: epoch, counter, sequence, birth, tenures, end of the last near lease, whether there
+ *                   are journals; then each holder's id, tenure and expiry. It is all that an invalidation reads.
  *     p0 … p255     each bucket's mark, in pages; `pages` has each page's newest
- *     collections, guards, watermarks, holders, journals     MessagePack tables
+ *     collections, guards, watermarks, journals     MessagePack tables
  *     j<journal>:<number>     the keys of one announcement
  *
  * Where entries and board share a server, the head (stamp, epoch, counter) is also a string, for hits to read.
  */
 export const BOARD = `
-local board, boardKey, headKey = {}
+local board, boardKey, headKey
 
 local function getTable(field)
   local packed = redis.call('HGET', boardKey, field)
@@ -30,21 +36,24 @@ local function saveHead()
 end
 
 local function saveBoard()
-  local state = struct.pack('<ddddd', board.epoch, board.born, board.counter, board.sequence, board.tenures)
-  redis.call('HSET', boardKey, 'state', stamp .. state)
+  board.state = struct.pack('<c8dddddddc0', stamp, board.epoch, board.counter, board.sequence, board.born, board.tenures,
+    board.heldUntil, board.hasJournals, board.holders)
+  redis.call('HSET', boardKey, 'state', board.state)
+end
+
+local function readBoard(state, epoch, counter, sequence, born, tenures, heldUntil, hasJournals, holdersAt)
+  return { state = state, epoch = epoch, counter = counter, sequence = sequence, born = born, tenures = tenures,
+    heldUntil = heldUntil, hasJournals = hasJournals, holders = state:sub(holdersAt) }
 end
 
 local function openBoard(key, head)
   boardKey, headKey = key, head
-  local fields = redis.call('HMGET', key, 'state', 'holders', 'journals')
-  if fields[1] and fields[1]:sub(1, 8) == stamp then
-    board.epoch, board.born, board.counter, board.sequence, board.tenures = struct.unpack('<ddddd', fields[1], 9)
-    board.holders = fields[2] and cmsgpack.unpack(fields[2]) or {}
-    board.journals = fields[3] and cmsgpack.unpack(fields[3]) or {}
-    for id, holder in pairs(board.holders) do if holder[2] <= now then board.holders[id] = nil end end
+  local state = redis.call('HGET', key, 'state')
+  if state and state:sub(1, 8) == stamp then
+    board = readBoard(state, struct.unpack('<ddddddd', state, 9))
     return
   end
-  board = { epoch = micros, born = now, counter = 0, sequence = 0, tenures = 0, holders = {}, journals = {} }
+  board = readBoard('', micros, 0, 0, now, 0, 0, 0, 1)
   saveBoard()
   -- Field by field, since a migrating slot refuses to write to a key that the script has just deleted.
   for _, field in ipairs(redis.call('HKEYS', key)) do
@@ -65,37 +74,42 @@ local function trimJournal(journal, keptKeys)
   end
 end
 
+local function saveJournals(journals)
+  setTable('journals', journals)
+  local hasJournals = next(journals) and 1 or 0
+  if hasJournals == board.hasJournals then return end
+  board.hasJournals = hasJournals
+  saveBoard()
+end
+
 local function writeJournals(keys)
-  for prefix, journal in pairs(board.journals) do
+  local journals = getTable('journals')
+  for prefix, journal in pairs(journals) do
     local own = {}
     for _, key in ipairs(keys) do if key:sub(1, #prefix) == prefix then own[#own + 1] = key:sub(#prefix + 1) end end
     if journal.expiry <= now then
       -- A part at a time, so as not to block the server.
       trimJournal(journal, math.max(0, journal.keys - ${MAX_BATCH}))
-      if journal.keys == 0 then board.journals[prefix] = nil end
+      if journal.keys == 0 then journals[prefix] = nil end
     elseif #own > 0 then
       redis.call('HSET', boardKey, journalField(journal, journal.next), cmsgpack.pack(own))
       journal.next, journal.keys = journal.next + 1, journal.keys + #own
       trimJournal(journal, ${MAX_JOURNAL_KEYS})
     end
   end
-  setTable('journals', board.journals)
+  saveJournals(journals)
 end
 
--- listKeys is called only if someone needs them.
+-- listKeys is called only if someone needs them. The receipt is the time and the state.
 local function announce(channel, writer, listKeys)
-  local hasJournals = next(board.journals) and 1 or 0
-  if hasJournals == 1 then writeJournals(listKeys()) end
-  local holders = {}
-  for id, holder in pairs(board.holders) do holders[#holders + 1] = id .. struct.pack('<d', holder[2] - now) end
-  if #holders > 0 then
+  if board.hasJournals == 1 then writeJournals(listKeys()) end
+  if board.heldUntil > now then
     board.sequence = board.sequence + 1
     saveBoard()
-    local header = struct.pack('<ddd', board.epoch, board.counter, board.sequence)
-    redis.call('PUBLISH', channel, header .. writer .. cmsgpack.pack(listKeys()))
+    local keys = table.concat(listKeys(), '\\${KEY_SEPARATOR}')
+    redis.call('PUBLISH', channel, '${NOTICE}' .. board.state:sub(9, 32) .. writer .. keys)
   end
-  local unknownHoldersMs = board.born + ${NEAR_LEASE_MS} - now
-  return struct.pack('<dddd', board.epoch, board.sequence, unknownHoldersMs, hasJournals) .. table.concat(holders)
+  return struct.pack('<dc0', now, board.state)
 end
 `
 
@@ -201,15 +215,16 @@ return 0
 
 /** ARGV: stamp, key prefix, keep ms, journal, position. Reply: journal, position, whether whole, whether more, pages. */
 export const JOURNAL = boardScript(`
-local journal = board.journals[ARGV[2]]
+local journals = getTable('journals')
+local journal = journals[ARGV[2]]
 if journal and journal.expiry <= now then
   trimJournal(journal, 0)
   journal = nil
 end
 journal = journal or { name = micros, first = 0, next = 0, keys = 0, expiry = 0 }
 if journal.expiry < now + ARGV[3] / 2 then
-  journal.expiry, board.journals[ARGV[2]] = now + ARGV[3], journal
-  setTable('journals', board.journals)
+  journal.expiry, journals[ARGV[2]] = now + ARGV[3], journal
+  saveJournals(journals)
 end
 local at = tonumber(ARGV[5])
 if tonumber(ARGV[4]) ~= journal.name or at < journal.first then return { journal.name, journal.next, 0, 0 } end
@@ -219,22 +234,33 @@ for number = at, stop - 1 do reply[#reply + 1] = redis.call('HGET', boardKey, jo
 return reply
 `)
 
-/** ARGV: stamp, holder. */
-export const HOLD = boardScript(`
-local holder = board.holders[ARGV[2]]
-if not holder then
-  board.tenures = board.tenures + 1
-  saveBoard()
+/** Removes the holder that ARGV names, noting its tenure, and those whose leases have run out. */
+const WITHOUT_HOLDER = `
+local others, at, ownTenure = {}, 1
+board.heldUntil = 0
+while at <= #board.holders do
+  local id, tenure, expiry, after = struct.unpack('<c${ID_BYTES}dd', board.holders, at)
+  if expiry > now and id == ARGV[2] then ownTenure = tenure
+  elseif expiry > now then
+    others[#others + 1], board.heldUntil = board.holders:sub(at, after - 1), math.max(board.heldUntil, expiry)
+  end
+  at = after
 end
-local tenure = holder and holder[1] or board.tenures
-board.holders[ARGV[2]] = { tenure, now + ${NEAR_LEASE_MS} }
-setTable('holders', board.holders)
+board.holders = table.concat(others)
+`
+
+/** ARGV: stamp, holder. */
+export const HOLD = boardScript(`${WITHOUT_HOLDER}
+if not ownTenure then board.tenures = board.tenures + 1 end
+local tenure, expiry = ownTenure or board.tenures, now + ${NEAR_LEASE_MS}
+board.holders = board.holders .. struct.pack('<c${ID_BYTES}dd', ARGV[2], tenure, expiry)
+board.heldUntil = math.max(board.heldUntil, expiry)
+saveBoard()
 return struct.pack('<dddd', board.epoch, board.counter, board.sequence, tenure)
 `)
 
 /** ARGV: stamp, holder. */
-export const LEAVE = boardScript(`
-board.holders[ARGV[2]] = nil
-setTable('holders', board.holders)
+export const LEAVE = boardScript(`${WITHOUT_HOLDER}
+saveBoard()
 return 0
 `)

@@ -1,6 +1,6 @@
-import { CONTEST_MS, TOMBSTONE_MS } from '../../../core/store.ts'
-import { IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
-import { BOARD } from './board.ts'
+import { CONTEST_MS, GUARD_MS, TOMBSTONE_MS } from '../../../core/store.ts'
+import { BODY_AT, FORMAT, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+import { BOARD, ID_BYTES } from './board.ts'
 import { GUARDS, RECORDS } from './records.ts'
 import { vitalScript } from './script.ts'
 
@@ -37,32 +37,57 @@ end
 
 /**
  * KEYS: the entries, then the board and its head if the same step is to announce.
- * ARGV: stamp, number of entries, channel, writer, a JSON change per entry or '' if all are plain, offers' data.
- * Reply: the receipt or ''; then, unless all were plain, 1 or 0 per entry, and a ticket or '' per entry.
+ * ARGV: stamp, the channel or '' if not, writer; unless all are plain, a JSON change per entry and offers' data.
+ * Reply: the receipt or ''. Unless all were plain, a list of that, 1 or 0 per entry, and each ticket after its index.
  */
 export const INVALIDATE = vitalScript(`${BOARD}
-local count, KEYS = tonumber(ARGV[2]), KEYS
-local changes = ARGV[5] ~= '' and cjson.decode(ARGV[5])
-local reply = { '', '' }
+local KEYS, channel = KEYS, ARGV[2]
+local count = channel == '' and #KEYS or #KEYS - 2
+local changes = ARGV[4] and cjson.decode(ARGV[4])
+local held, reply = changes and {}, changes and { '', '' }
 
 local function finish()
+  local receipt = ''
   if KEYS[count + 1] then
     openBoard(KEYS[count + 1], KEYS[count + 2])
-    reply[1] = announce(ARGV[3], ARGV[4], function() return { unpack(KEYS, 1, count) } end)
+    receipt = announce(channel, ARGV[3], function() return { unpack(KEYS, 1, count) } end)
   end
+  if not changes then return receipt end
+  reply[1], reply[2] = receipt, table.concat(held)
   return reply
 end
 
--- Guards and tombstones come first in an entry, so its second byte shows whether it can simply be deleted.
-local try, doomed, kept = redis.pcall, {}, {}
-for i = 1, count do
-  local first = try('GETRANGE', KEYS[i], '1', '1')
-  if first == 'G' or first == 'T' then kept[KEYS[i]] = true elseif not changes then doomed[#doomed + 1] = KEYS[i] end
+-- Guards and tombstones come first in an entry, so its start shows whether the rest needs reading.
+local try, doomed, kept, intricate = redis.pcall, {}, {}, {}
+if changes then
+  local uses, guardUntil, loneGuard = {}, now + ${GUARD_MS}
+  for i = 1, count do uses[KEYS[i]] = (uses[KEYS[i]] or 0) + 1 end
+  local expiresAt = string.format('%d', guardUntil + 1)
+  for i = 1, count do
+    local key, change = KEYS[i], changes[i]
+    local start = try('GETRANGE', key, '1', '${BODY_AT + ID_BYTES}')
+    local first = type(start) == 'string' and start:sub(1, 1)
+    local isPlain = uses[key] == 1 and not (change.version or change.enter or change.offer)
+    held[i], kept[key] = '0', first == 'G' or first == 'T'
+    if isPlain and first == 'G' and start:sub(${BODY_AT}) == change.release then held[i], doomed[#doomed + 1] = '1', key
+    elseif kept[key] or not isPlain then intricate[#intricate + 1] = i
+    elseif not change.guard then doomed[#doomed + 1] = key
+    else
+      loneGuard = loneGuard or struct.pack('<Bc1dI4', ${FORMAT}, 'G', guardUntil, ${ID_BYTES})
+      redis.call('SET', key, loneGuard .. change.guard, 'PXAT', expiresAt)
+    end
+  end
+else
+  for i = 1, count do
+    local first = try('GETRANGE', KEYS[i], '1', '1')
+    if first == 'G' or first == 'T' then intricate[#intricate + 1], kept[KEYS[i]] = i, true
+    else doomed[#doomed + 1] = KEYS[i] end
+  end
 end
 if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
-if #doomed == count then return finish() end
+if #intricate == 0 then return finish() end
 ${RECORDS}${GUARDS}${CONTESTS}
-local states, held = {}, {}
+local states = {}
 
 local function readState(entry)
   local state = { guards = {} }
@@ -85,16 +110,15 @@ local function apply(state, change)
   state.contest = guardCount > 0 and contest or nil
   state.winner = best and (not state.tombstone or best.version >= state.tombstone.body)
     and { kind = 'V', expiry = best.expiry, body = contest.slot .. contest.ticket .. best.data } or nil
-  return wasHeld, change.enter and contest and contest.ticket or ''
+  return wasHeld, change.enter and contest and contest.ticket
 end
 
-for i = 1, count do
+for _, i in ipairs(intricate) do
   local key = KEYS[i]
-  if changes or kept[key] then
-    states[key] = states[key] or readState(kept[key] and redis.call('MGET', key)[1])
-    local wasHeld, ticket = apply(states[key], changes and changes[i] or {})
-    if changes then held[i], reply[i + 2] = wasHeld and '1' or '0', ticket end
-  end
+  states[key] = states[key] or readState(kept[key] and redis.call('MGET', key)[1])
+  local wasHeld, ticket = apply(states[key], changes and changes[i] or {})
+  if changes and wasHeld then held[i] = '1' end
+  if ticket then reply[#reply + 1], reply[#reply + 2] = i - 1, ticket end
 end
 for key, state in pairs(states) do
   local records = {}
@@ -104,7 +128,5 @@ for key, state in pairs(states) do
   records[#records + 1] = state.winner
   save(key, records)
 end
-
-reply[2] = table.concat(held)
 return finish()
 `)

@@ -1,5 +1,5 @@
 export interface Queued<T extends Queued<T>> {
-  readonly bytes: number
+  readonly weight: number
   queue: Queue<T> | undefined
   older: T | undefined
   newer: T | undefined
@@ -7,7 +7,7 @@ export interface Queued<T extends Queued<T>> {
 
 /** First in, first out, and any item can leave early. The links are in the items, so it takes no memory of its own. */
 export class Queue<T extends Queued<T>> {
-  bytes = 0
+  weight = 0
   oldest: T | undefined
   #newest: T | undefined
 
@@ -17,7 +17,7 @@ export class Queue<T extends Queued<T>> {
     if (this.#newest) this.#newest.newer = item
     else this.oldest = item
     this.#newest = item
-    this.bytes += item.bytes
+    this.weight += item.weight
   }
 
   remove(item: T): void {
@@ -27,6 +27,6 @@ export class Queue<T extends Queued<T>> {
     if (newer) newer.older = older
     else this.#newest = older
     item.queue = item.older = item.newer = undefined
-    this.bytes -= item.bytes
+    this.weight -= item.weight
   }
 }
