@@ -1,6 +1,6 @@
 import { CONTEST_MS, GUARD_MS, TOMBSTONE_MS } from '../../../core/store.ts'
 import { BODY_AT, FORMAT, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
-import { BOARD, ID_BYTES } from './board.ts'
+import { ANNOUNCE_KEYS, ID_BYTES, OPEN_BOARD } from './board.ts'
 import { GUARDS, RECORDS } from './records.ts'
 import { vitalScript } from './script.ts'
 
@@ -36,35 +36,17 @@ end
 `
 
 /**
- * KEYS: the entries, then the board and its head if the same step is to announce.
- * ARGV: stamp, the channel or '' if not, writer; unless all are plain, a JSON change per entry and offers' data.
- * Reply: the receipt or ''. Unless all were plain, a list of that, 1 or 0 per entry, and each ticket after its index.
+ * Guards and tombstones come first in an entry, so its start shows whether the rest needs reading. This deals with the
+ * entries that are just deleted or get a lone guard, and lists the others as `intricate`.
  */
-export const INVALIDATE = vitalScript(`${BOARD}
-local KEYS, channel = KEYS, ARGV[2]
-local count = channel == '' and #KEYS or #KEYS - 2
-local changes = ARGV[4] and cjson.decode(ARGV[4])
-local held, reply = changes and {}, changes and { '', '' }
-
-local function finish()
-  local receipt = ''
-  if KEYS[count + 1] then
-    openBoard(KEYS[count + 1], KEYS[count + 2])
-    receipt = announce(channel, ARGV[3], function() return { unpack(KEYS, 1, count) } end)
-  end
-  if not changes then return receipt end
-  reply[1], reply[2] = receipt, table.concat(held)
-  return reply
-end
-
--- Guards and tombstones come first in an entry, so its start shows whether the rest needs reading.
+const SIMPLE_CHANGES = `
 local try, doomed, kept, intricate = redis.pcall, {}, {}, {}
 if changes then
   local uses, guardUntil, loneGuard = {}, now + ${GUARD_MS}
-  for i = 1, count do uses[KEYS[i]] = (uses[KEYS[i]] or 0) + 1 end
+  for i = 1, count do uses[keys[i]] = (uses[keys[i]] or 0) + 1 end
   local expiresAt = string.format('%d', guardUntil + 1)
   for i = 1, count do
-    local key, change = KEYS[i], changes[i]
+    local key, change = keys[i], changes[i]
     local start = try('GETRANGE', key, '1', '${BODY_AT + ID_BYTES}')
     local first = type(start) == 'string' and start:sub(1, 1)
     local isPlain = uses[key] == 1 and not (change.version or change.enter or change.offer)
@@ -79,14 +61,15 @@ if changes then
   end
 else
   for i = 1, count do
-    local first = try('GETRANGE', KEYS[i], '1', '1')
-    if first == 'G' or first == 'T' then intricate[#intricate + 1], kept[KEYS[i]] = i, true
-    else doomed[#doomed + 1] = KEYS[i] end
+    local first = try('GETRANGE', keys[i], '1', '1')
+    if first == 'G' or first == 'T' then intricate[#intricate + 1], kept[keys[i]] = i, true
+    else doomed[#doomed + 1] = keys[i] end
   end
 end
 if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
-if #intricate == 0 then return finish() end
-${RECORDS}${GUARDS}${CONTESTS}
+`
+
+const INTRICATE_CHANGES = `${RECORDS}${GUARDS}${CONTESTS}
 local states = {}
 
 local function readState(entry)
@@ -114,7 +97,7 @@ local function apply(state, change)
 end
 
 for _, i in ipairs(intricate) do
-  local key = KEYS[i]
+  local key = keys[i]
   states[key] = states[key] or readState(kept[key] and redis.call('MGET', key)[1])
   local wasHeld, ticket = apply(states[key], changes and changes[i] or {})
   if changes and wasHeld then held[i] = '1' end
@@ -128,5 +111,25 @@ for key, state in pairs(states) do
   records[#records + 1] = state.winner
   save(key, records)
 end
-return finish()
+`
+
+/**
+ * KEYS: the entries, then the board and its head if the same step is to announce.
+ * ARGV: stamp, the channel or '' if not, writer; unless all are plain, a JSON change per entry and offers' data.
+ * Reply: the receipt or ''. Unless all were plain, a list of that, 1 or 0 per entry, and each ticket after its index.
+ */
+export const INVALIDATE = vitalScript(`
+local keys, channel, writer = KEYS, ARGV[2], ARGV[3]
+local count = channel == '' and #keys or #keys - 2
+local changes = ARGV[4] and cjson.decode(ARGV[4])
+local held, reply = changes and {}, changes and { '', '' }
+${SIMPLE_CHANGES}
+if #intricate > 0 then ${INTRICATE_CHANGES} end
+if changes then reply[2] = table.concat(held) end
+if channel == '' then return reply or '' end
+
+local boardKey, headKey = keys[count + 1], keys[count + 2]
+${OPEN_BOARD}${ANNOUNCE_KEYS}
+if changes then reply[1] = receipt end
+return reply or receipt
 `)
