@@ -6,7 +6,9 @@ import { startProcess } from '../harness/process.ts'
 import { openCache } from '../libraries/unstale.ts'
 
 const IDS = range(200)
-const WARM_UP_ROUNDS = 80
+/** Both are divided by the number of processes. */
+const WARM_UP_PASSES = 80
+const PASSES_PER_ROUND = 30
 const PREFIX = 'near'
 const MAX_TRIES = 200
 
@@ -50,27 +52,25 @@ const latencyCase = (processes: number, { atMost, isOutside }: { atMost?: number
     const holdAll = (version: number) =>
       Promise.all([own?.hold(version), ...holders.map((holder) => holder.call('hold', version))])
 
-    async function medianMs(remove: (id: number) => Promise<unknown>): Promise<number> {
-      const times: number[] = []
-      for (const id of IDS) times.push(await timeMs(() => remove(id)))
-      return median(times)
+    let version = 0
+    /** The median times of a bare DEL and of an invalidation. Every one of them finds its key there. */
+    async function timePasses(passes: number): Promise<[number, number]> {
+      const [bareTimes, ourTimes]: number[][] = [[], []]
+      for (const _pass of range(Math.ceil(passes / processes))) {
+        await Promise.all(IDS.map((id) => redis.set(`bare:${id}`, 'value')))
+        for (const id of IDS) bareTimes.push(await timeMs(() => redis.del(`bare:${id}`)))
+        for (const id of IDS) ourTimes.push(await timeMs(() => items.invalidate(id)))
+        await holdAll(++version)
+      }
+      return [median(bareTimes), median(ourTimes)]
     }
 
     const ours: number[] = []
     const bare: number[] = []
-    let version = 0
     try {
       await holdAll(0)
-      // Rounds up to 0 warm up: each process must have compiled its part.
-      for (let round = -Math.ceil(WARM_UP_ROUNDS / processes); round <= rounds; round++) {
-        await Promise.all(IDS.map((id) => redis.set(`bare:${id}`, 'value')))
-        const bareMs = await medianMs((id) => redis.del(`bare:${id}`))
-        const ourMs = await medianMs((id) => items.invalidate(id))
-        await holdAll(++version)
-        if (round <= 0) continue
-        bare.push(bareMs)
-        ours.push(ourMs)
-      }
+      await timePasses(WARM_UP_PASSES)
+      for (const round of range(rounds)) [bare[round], ours[round]] = await timePasses(PASSES_PER_ROUND)
     } finally {
       await close()
       await Promise.all(holders.map((holder) => holder.stop()))

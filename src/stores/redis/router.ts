@@ -60,9 +60,8 @@ export class Router {
     return this.#preparing
   }
 
-  async runOne(call: Call): Promise<Reply> {
-    if (!this.#single) return (await this.runAll([call]))[0]
-    return replyAt(await this.#single.run([call]), 0)
+  runOne(call: Call): Promise<Reply> {
+    return this.#single ? this.#single.run([call]).then(firstReply) : this.runAll([call]).then(([reply]) => reply)
   }
 
   async runAll(calls: readonly Call[]): Promise<Reply[]> {
@@ -163,6 +162,8 @@ function replyAt({ replies, stamp, now }: Answer, index: number): Reply {
   if (value instanceof Error) throw value
   return { value, stamp, now }
 }
+
+const firstReply = (answer: Answer): Reply => replyAt(answer, 0)
 
 export function groupBy<K>(positions: Iterable<number>, keyOf: (position: number) => K): Map<K, number[]> {
   const groups = new Map<K, number[]>()

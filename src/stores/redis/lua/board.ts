@@ -143,7 +143,8 @@ end
 `
 
 /** KEYS: the board and, where there is one, its head. */
-const boardScript = (body: string): Script => vitalScript(`local boardKey, headKey = KEYS[1], KEYS[2]${OPEN_BOARD}${body}`)
+const boardScript = (body: string): Script =>
+  vitalScript(`local boardKey, headKey = KEYS[1], KEYS[2]${OPEN_BOARD}${body}`)
 
 /** ARGV: stamp, channel, writer, the keys as JSON. */
 export const ANNOUNCE = boardScript(`
