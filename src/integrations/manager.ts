@@ -104,7 +104,11 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions): CacheM
     return true
   }
 
-  const del = (key: string): Promise<boolean> => announce('del', { key }, cache.invalidateKey(key))
+  function del(key: string): Promise<boolean> {
+    // Despite its types, cache-manager deletes each key of a list. Here a list is also a key of its own.
+    const keys = Array.isArray(key) ? [key, ...key] : [key]
+    return announce('del', { key }, Promise.all(keys.map((one) => cache.invalidateKey(one))))
+  }
 
   const manager: CacheManager = {
     wrap: wrap as CacheManager['wrap'],

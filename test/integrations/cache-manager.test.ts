@@ -142,3 +142,15 @@ test('mistakes are named', async (t) => {
   await assert.rejects(manager.get(undefined), { code: 'BAD_ID' })
   await assert.rejects(manager.mdel('k'), /must be a list/)
 })
+
+test('del of a list deletes each key, as in cache-manager', async (t) => {
+  for (const manager of [createStockCache(), open(t).manager]) {
+    for (const key of ['a', 'b', 'c']) await manager.wrap(key, () => 'old')
+    await manager.del(['a', 'b'])
+    assert.deepEqual(await Promise.all(['a', 'b', 'c'].map((key) => manager.wrap(key, () => 'new'))), [
+      'new',
+      'new',
+      'old',
+    ])
+  }
+})
