@@ -1,7 +1,18 @@
+import type { ReadOptions } from './api.ts'
 import { badOption } from './checks.ts'
+import { UnstaleError } from './errors.ts'
 
 /** One listener per signal, however many reads share it: Node warns of a leak past ten. */
 const callbacksBySignal = new WeakMap<AbortSignal, Set<() => void>>()
+
+/** `ids.map(users.get)` passes an index, which has no signal. */
+export function signalOf(options: ReadOptions | undefined): AbortSignal | undefined {
+  const signal = options?.signal
+  if (signal) checkSignal(signal)
+  else if ((options as AbortSignal | undefined)?.aborted !== undefined)
+    throw new UnstaleError('BAD_OPTION', 'A signal was passed in place of the options.', 'Pass { signal }.')
+  return signal
+}
 
 export function checkSignal(signal: AbortSignal): void {
   if (typeof signal.addEventListener !== 'function') throw badOption('signal', 'an AbortSignal', signal)

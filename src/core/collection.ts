@@ -1,4 +1,4 @@
-import { abortable, checkSignal } from './aborts.ts'
+import { abortable, checkSignal, signalOf } from './aborts.ts'
 import type { Collection, Inspection, InvalidateOptions, ReadOptions, WarmOptions, WarmProgress } from './api.ts'
 import type { Subject } from './change.ts'
 import { checkNames, listOf, requiredFunction } from './checks.ts'
@@ -56,8 +56,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   /** An arrow, since a bound function would add a step to every hit. */
   readonly get = (given: unknown, options?: ReadOptions): Promise<unknown> => {
     try {
-      const signal = options?.signal
-      if (signal) checkSignal(signal)
+      const signal = options && signalOf(options)
       const id = this.#normalize(given)
       const scope = this.#scope()
       const name = this.#name(id, scope)
@@ -70,7 +69,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   }
 
   async getMany(given: Iterable<unknown>, options?: ReadOptions): Promise<unknown[]> {
-    const signal = options?.signal
+    const signal = signalOf(options)
     const listed = listOf(given, 'The ids of getMany', 'BAD_ID')
     const scope = this.#scope()
     const values = new Array<unknown>(listed.length)
@@ -82,9 +81,13 @@ export class CacheCollection implements Collection<unknown, unknown> {
     return values
   }
 
-  async write<R>(id: unknown, commit: () => R | PromiseLike<R>): Promise<R> {
-    requiredFunction(commit, 'The callback of write')
-    return this.#writer().write([this.subject(id)], () => commit())
+  write<R>(id: unknown, commit: () => R | PromiseLike<R>): Promise<R> {
+    try {
+      requiredFunction(commit, 'The callback of write')
+      return this.#writer().write([this.subject(id)], () => commit())
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   async writeThrough<R>(id: unknown, commit: () => R | PromiseLike<R>): Promise<R> {

@@ -44,7 +44,8 @@ export class Invalidator {
   }
 
   /** Settles when every change has. */
-  applyAll(changes: Iterable<Change>): Promise<void> {
+  applyAll(changes: readonly Change[]): Promise<void> {
+    if (changes.length === 1) return this.apply(changes[0])
     const batches = new Set<Promise<void>>()
     for (const change of changes) batches.add(this.apply(change))
     return batches.size === 1 ? [...batches][0] : allSettled(batches)

@@ -65,12 +65,12 @@ export class OpenWrite {
       )
     }
     const fresh: Guard[] = []
-    const placings = new Set<Promise<unknown>>()
+    const placings: Promise<unknown>[] = []
     for (const subject of withCompanions(subjects)) {
       const known = this.#guards.get(nameOf(subject))
       if (known && known.state !== 'failed') {
         if (known.others.length < MAX_OTHERS) known.others.push(subject)
-        if (known.placing !== NOT_YET) placings.add(known.placing)
+        if (known.placing !== NOT_YET && known.placing !== placings.at(-1)) placings.push(known.placing)
       } else {
         const guard: Guard = {
           subject,
@@ -83,8 +83,9 @@ export class OpenWrite {
         fresh.push(guard)
       }
     }
-    if (fresh.length > 0) placings.add(this.#place(fresh))
-    const cause = (await Promise.all(placings)).find((fault) => fault !== undefined)
+    if (fresh.length > 0) placings.push(this.#place(fresh))
+    let cause: unknown
+    for (const placing of placings) cause = (await placing) ?? cause
     if (cause === undefined) return
     const proceeds = this.#parts.settings.whenDown === 'proceed'
     const remedy = proceeds
@@ -100,9 +101,9 @@ export class OpenWrite {
     const changes = guards.map((guard) => this.#placement(guard))
     for (const change of changes) change.enter = change.subject.contestant?.enter
     const ended = (fault?: unknown): unknown => {
-      for (const [index, guard] of guards.entries()) {
-        guard.state = fault === undefined ? 'placed' : 'failed'
-        guard.ticket = changes[index].ticket
+      for (let index = 0; index < guards.length; index++) {
+        guards[index].state = fault === undefined ? 'placed' : 'failed'
+        guards[index].ticket = changes[index].ticket
       }
       return fault
     }

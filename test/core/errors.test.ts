@@ -29,6 +29,8 @@ for (const [call, code, message] of [
   [() => rows().get(null), 'BAD_ID', /null/],
   [() => rows().invalidate(Number.NaN), 'BAD_ID', /NaN/],
   [() => rows().getMany('abc'), 'BAD_ID', /must be a list, but a string arrived\. Pass an array/],
+  [() => rows().get(1, new AbortController().signal), 'BAD_OPTION', /Pass { signal }/],
+  [() => rows().getMany([1], new AbortController().signal), 'BAD_OPTION', /Pass { signal }/],
   [() => rows().get(1, { signal: new AbortController() }), 'BAD_OPTION', /Pass an AbortSignal/],
   [() => rows().write(1, Promise.resolve()), 'BAD_OPTION', /callback of write is an object\. Pass a function/],
   [() => cache().write((write) => write.guard(rows(), 1)), 'BAD_OPTION', /one that this cache defined/],

@@ -124,17 +124,12 @@ const isPlain = ({ guard, release, version }: Target): boolean => (guard ?? rele
 
 function describe(targets: readonly Target[]): Command {
   const offered: Buffer[] = []
-  const changes = targets.map(({ guard, release, version, enter, offer }) => ({
-    guard,
-    release,
-    version,
-    enter,
-    offer: offer && {
-      ticket: offer.ticket,
-      ttlMs: offer.ttlMs,
-      argument: FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1,
-    },
-  }))
+  const changes = targets.map(({ guard, release, version, enter, offer }) => {
+    // Even an undefined field takes JSON.stringify its time.
+    if (!(version ?? enter ?? offer)) return guard ? { guard } : { release }
+    const argument = offer && FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1
+    return { guard, release, version, enter, offer: offer && { ticket: offer.ticket, ttlMs: offer.ttlMs, argument } }
+  })
   return [JSON.stringify(changes), ...offered]
 }
 
