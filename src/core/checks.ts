@@ -8,7 +8,7 @@ export function badOption(what: string, expected: string, got: unknown): Unstale
 /** A misspelt option would otherwise leave its default in force without a word. */
 export function checkNames(options: unknown, known: readonly string[], what: string): void {
   if (typeof options !== 'object' || options === null)
-    throw badOption(`The options argument of ${what}`, 'an object', options)
+    throw badOption(`The options argument of ${what}`, `an object of options: ${known.join(', ')}`, options)
   for (const name in options) {
     if (known.includes(name)) continue
     throw new UnstaleError('BAD_OPTION', `${what} has no option ${JSON.stringify(name)}.`, `Use ${known.join(', ')}.`)

@@ -56,6 +56,7 @@ export class UnstaleError extends Error {
 export function kindOf(value: unknown): string {
   if (value === null || value === undefined || Number.isNaN(value)) return String(value)
   if (Array.isArray(value)) return 'an array'
+  if (typeof (value as PromiseLike<unknown>).then === 'function') return 'a promise'
   if (value === '') return 'an empty string'
   return typeof value === 'object' ? 'an object' : `a ${typeof value}`
 }

@@ -167,7 +167,8 @@ export class Link {
   }
 }
 
-const REMEDY = 'Check the server and its client; reads use their loaders until it answers again.'
+const REMEDY =
+  "Check the server, its client and the user's permissions, as unstale doctor does. Meanwhile reads use their loaders."
 
 async function afterSteps(steps: number): Promise<void> {
   for (let step = 0; step < steps; step++) await undefined

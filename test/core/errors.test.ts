@@ -7,7 +7,7 @@ const load = (id) => id
 const rows = (options, name = 'rows') => cache().define(name, { load, ttl: '1m', ...options })
 
 for (const [call, code, message] of [
-  [() => createCache(), 'BAD_OPTION', /createCache is undefined\. Pass an object/],
+  [() => createCache(), 'BAD_OPTION', /createCache is undefined\. Pass an object of options: store, /],
   [() => createCache({}), 'BAD_OPTION', /store is undefined\. Pass redisStore\(client\)/],
   [() => cache({ store: 'redis://:hunter2@host' }), 'BAD_OPTION', /^store is a string\. Pass redisStore[^@]*$/],
   [() => cache({ prefx: 'a' }), 'BAD_OPTION', /no option "prefx"\. Use store, prefix/],
@@ -32,7 +32,7 @@ for (const [call, code, message] of [
   [() => rows().get(1, new AbortController().signal), 'BAD_OPTION', /Pass { signal }/],
   [() => rows().getMany([1], new AbortController().signal), 'BAD_OPTION', /Pass { signal }/],
   [() => rows().get(1, { signal: new AbortController() }), 'BAD_OPTION', /Pass an AbortSignal/],
-  [() => rows().write(1, Promise.resolve()), 'BAD_OPTION', /callback of write is an object\. Pass a function/],
+  [() => rows().write(1, Promise.resolve()), 'BAD_OPTION', /callback of write is a promise\. Pass a function/],
   [() => cache().write((write) => write.guard(rows(), 1)), 'BAD_OPTION', /one that this cache defined/],
   [() => cache().invalidateTags('org:1'), 'BAD_TAG', /must be a list/],
   [() => cache().invalidateTags([7]), 'BAD_TAG', /A tag is a number/],
