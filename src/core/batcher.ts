@@ -6,6 +6,7 @@ import { MAX_BATCH } from './store.ts'
 const MAX_WEIGHT_IN_FLIGHT = 8 * MAX_BATCH
 
 /** A smaller call costs more than is gained by having server and process work at the same time. */
+const MIN_EAGER_ITEMS = 32
 const MIN_EAGER_WEIGHT = 64
 /** Of an item that the server has to run a script for, or soon will. */
 export const WRITE_WEIGHT = 2
@@ -82,8 +83,8 @@ export class Batcher<T> {
     return this.#open
   }
 
-  #isWorthSending({ weight }: Batch<T>): boolean {
-    if (weight >= MIN_EAGER_WEIGHT) return weight >= Math.min(this.#weightInFlight / 2, MAX_BATCH)
+  #isWorthSending({ items, weight }: Batch<T>): boolean {
+    if (items.length >= MIN_EAGER_ITEMS || weight >= MIN_EAGER_WEIGHT) return weight >= Math.min(this.#weightInFlight / 2, MAX_BATCH)
     return this.#lastBatchSize === 1 && this.#link.isIdle
   }
 
