@@ -84,7 +84,8 @@ export class Batcher<T> {
   }
 
   #isWorthSending({ items, weight }: Batch<T>): boolean {
-    if (items.length >= MIN_EAGER_ITEMS || weight >= MIN_EAGER_WEIGHT) return weight >= Math.min(this.#weightInFlight / 2, MAX_BATCH)
+    if (items.length >= MIN_EAGER_ITEMS || weight >= MIN_EAGER_WEIGHT)
+      return weight >= Math.min(this.#weightInFlight / 2, MAX_BATCH)
     return this.#lastBatchSize === 1 && this.#link.isIdle
   }
 

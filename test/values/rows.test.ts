@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { createHash } from 'node:crypto'
 import { test } from 'node:test'
 import fc from 'fast-check'
 import { Codec } from '../../src/core/values/index.ts'
@@ -27,12 +28,27 @@ test('rows of any field names decode and copy alike before and after their shape
   assert.equal(globalThis.pwned, undefined)
 })
 
-test('two shapes that share a hash keep their own names', () => {
-  const rows = [
-    { a: 1, b: 2, c: 3, d: 4 },
-    { w: 1, x: 2, y: 3, z: 4 },
-  ]
+test('two shapes whose digests start alike keep their own names', () => {
+  const byStart = new Map()
+  let rows
+  for (let n = 0; !rows; n++) {
+    const row = { a: 1, b: 2, c: 3, [`d${n}`]: 4 }
+    const start = createHash('sha256')
+      .update(JSON.stringify(Object.keys(row)))
+      .digest('hex')
+      .slice(0, 8)
+    if (byStart.has(start)) rows = [byStart.get(start), row]
+    byStart.set(start, row)
+  }
   const [first, second] = rows.map((row) => codec.encode(row, 0))
-  first.copy(second, 1, 1, 5)
+  assert.deepEqual(first.subarray(1, 5), second.subarray(1, 5))
   assert.deepEqual([codec.decode(first, 0), codec.decode(second, 0), codec.decode(first, 0)], [...rows, rows[0]])
+})
+
+test('a row with damaged names cannot be decoded, and does not rename the others', () => {
+  const row = { north: 1, east: 2, south: 3, west: 4 }
+  const [damaged, whole] = [codec.encode(row, 0), codec.encode(row, 0)]
+  damaged.write('mouth', damaged.indexOf('south'))
+  assert.throws(() => codec.decode(damaged, 0), RangeError)
+  assert.deepEqual(codec.decode(whole, 0), row)
 })

@@ -1,25 +1,30 @@
 /**
  * A row as two JSON arrays, so that its names are parsed once and not on every hit:
  *
- *     hash of the names (u32), their length in bytes (u32), the names; the values follow
+ *     digest of the names (12 bytes), their length in bytes (u32), the names; the values follow
  */
+import { createHash } from 'node:crypto'
+import { LRUCache } from 'lru-cache'
 import { readI32, readU32 } from '../bytes.ts'
-import { hashText } from '../tags.ts'
 import { COMPILE_AT_SIGHTING, compileLiteral, MAX_LITERAL_FIELDS, type MakeRow, type Row } from './literals.ts'
 
-const NAMES_AT = 8
+/** Long enough to stand for the names, so that a hit need not compare them. */
+const DIGEST_BYTES = 12
+const NAMES_AT = DIGEST_BYTES + 4
 const MIN_FIELDS = 4
 const MAX_SHAPES = 4_096
 const MAX_HEADING_BYTES = 2_048
 
 interface Shape {
-  readonly heading: Uint8Array
+  readonly digest: Uint8Array
   readonly names: readonly string[]
   sightings: number
   make: MakeRow | undefined
 }
 
 const shapes = new Map<number, Shape>()
+const digestOf = (text: string): Buffer => createHash('sha256').update(text).digest().subarray(0, DIGEST_BYTES)
+const headings = new LRUCache<string, Buffer>({ max: MAX_SHAPES })
 let lastEncoded: { readonly names: readonly string[]; readonly heading: Buffer } | undefined
 
 /** Undefined for a tree that is better stored as it is. */
@@ -31,15 +36,24 @@ export function headingOf(tree: unknown): Buffer | undefined {
   if (last?.names.length === names.length && names.every((name, index) => name === last.names[index]))
     return last.heading
   const text = JSON.stringify(names)
-  const heading = Buffer.from(' '.repeat(NAMES_AT) + text)
-  if (heading.length > MAX_HEADING_BYTES) return undefined
-  heading.writeUInt32LE(hashText(text), 0)
-  heading.writeUInt32LE(heading.length - NAMES_AT, 4)
+  const heading = headings.get(text) ?? newHeading(text)
+  if (!heading) return undefined
   lastEncoded = { names, heading }
   return heading
 }
 
-export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + readU32(data, at + 4)
+function newHeading(text: string): Buffer | undefined {
+  const length = Buffer.byteLength(text)
+  if (NAMES_AT + length > MAX_HEADING_BYTES) return undefined
+  const heading = Buffer.alloc(NAMES_AT + length)
+  heading.set(digestOf(text))
+  heading.writeUInt32LE(length, DIGEST_BYTES)
+  heading.write(text, NAMES_AT)
+  headings.set(text, heading)
+  return heading
+}
+
+export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + readU32(data, at + DIGEST_BYTES)
 
 export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row {
   const shape = shapeAt(data, headingAt)
@@ -51,17 +65,17 @@ export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row
 function shapeAt(data: Buffer, at: number): Shape {
   const hash = readI32(data, at)
   const known = shapes.get(hash)
-  // Two shapes may share a hash.
-  if (known && startsWith(data, at, known.heading)) return known
-  const end = headingEnd(data, at)
-  const names = JSON.parse(data.toString('utf8', at + NAMES_AT, end))
-  const shape = { heading: new Uint8Array(data.subarray(at, end)), names, sightings: 0, make: undefined }
+  if (known && startsWith(data, at, known.digest)) return known
+  const text = data.toString('utf8', at + NAMES_AT, headingEnd(data, at))
+  const shape = { digest: digestOf(text), names: JSON.parse(text), sightings: 0, make: undefined }
+  // Or one damaged entry would give its names to all the others.
+  if (!startsWith(data, at, shape.digest)) throw new RangeError('Damaged names')
   if (shapes.size >= MAX_SHAPES) shapes.clear()
   shapes.set(hash, shape)
   return shape
 }
 
-function startsWith(data: Buffer, at: number, heading: Uint8Array): boolean {
-  for (let index = 0; index < heading.length; index++) if (data[at + index] !== heading[index]) return false
+function startsWith(data: Buffer, at: number, digest: Uint8Array): boolean {
+  for (let index = 0; index < DIGEST_BYTES; index++) if (data[at + index] !== digest[index]) return false
   return true
 }
