@@ -80,6 +80,20 @@ test('a heartbeat from a backlog vouches for nothing recent', async (t) => {
   assert.equal(await isCaching(), false)
 })
 
+test('a connector that is catching up vouches only for what it has reached', async (t) => {
+  const { handle, isCaching } = setUp(t, { repeatAfter: false })
+  const lateBy = (ms) => ({ ...updated(9, { ts_ms: Date.now() - ms }), ts_ms: Date.now() })
+  for (const lagMs of [HOUR_MS, 60_000]) {
+    await handle(lateBy(lagMs))
+    await handle({ ts_ms: Date.now() })
+    assert.equal(await isCaching(), false)
+  }
+  await handle({ ...lateBy(HOUR_MS), op: 'r' })
+  await handle(lateBy(10))
+  await handle({ ts_ms: Date.now() })
+  assert.equal(await isCaching(), true)
+})
+
 test("a repeated heartbeat does not renew trust, even when the connector's clock is ahead", async (t) => {
   const { w, handle, isCaching } = setUp(t)
   const pulse = { ts_ms: Date.now() + HOUR_MS }

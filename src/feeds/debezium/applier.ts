@@ -8,8 +8,8 @@ import { feedFault } from '../faults.ts'
 import { MAX_WAITING, pollUntil } from '../pipeline.ts'
 import type { Watches } from '../rules.ts'
 import type { Visibility } from '../visibility.ts'
-import type { Beat, Event } from './events.ts'
-import type { Heartbeats } from './heartbeats.ts'
+import type { Event } from './events.ts'
+import type { DatedBeat, Heartbeats } from './heartbeats.ts'
 import type { Rows } from './rows.ts'
 import { isTable } from './tables.ts'
 import { Work } from './work.ts'
@@ -25,8 +25,6 @@ export interface Setup {
   readonly timeoutMs: number
 }
 
-export const isBeat = (event: Event): event is Beat => event.kind === 'token' || event.kind === 'pulse'
-
 export class Applier {
   readonly #setup: Setup
   /** Settles when every call so far has. */
@@ -40,7 +38,7 @@ export class Applier {
 
   apply(events: readonly Event[]): Promise<void> {
     const earlier = this.#earlier
-    const beats = events.filter(isBeat)
+    const beats = this.#setup.heartbeats.pick(events)
     // Inside a caller's `write`, invalidations would otherwise wait for its end.
     const applied = this.#setup.internals.parts.runtime.detached(async () => {
       await this.#perform(this.#plan(events))
@@ -103,7 +101,7 @@ export class Applier {
     }
   }
 
-  async #vouch(beats: readonly Beat[]): Promise<void> {
+  async #vouch(beats: readonly DatedBeat[]): Promise<void> {
     const { internals, watches, heartbeats } = this.#setup
     const present = await moment(internals)
     const at = heartbeats.latest(beats, present)

@@ -1,9 +1,10 @@
 import { UnstaleError } from '../../core/errors.ts'
 import { within } from '../../core/waits.ts'
 import { feedFault } from '../faults.ts'
-import { type Applier, isBeat, type Setup } from './applier.ts'
+import type { Applier, Setup } from './applier.ts'
 import { readBatch } from './batch.ts'
 import type { Beat, Event } from './events.ts'
+import { isBeat } from './heartbeats.ts'
 import { PAGE_SIZE, type Page, type Streams } from './streams.ts'
 
 const IDLE_MS = 25

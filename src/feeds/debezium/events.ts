@@ -25,6 +25,8 @@ export interface Change extends Origin {
   readonly key: readonly string[] | undefined
   /** PostgreSQL only. */
   readonly transaction: number | undefined
+  /** From the commit until the connector came to it, where the event tells. */
+  readonly lagMs?: number | undefined
 }
 
 export type Beat =
@@ -78,7 +80,10 @@ function changeEvents(payload: Fields, schema: unknown, key: Change['key']): Eve
   if (!table) throw badEvent('It has no "source.table".', "Keep the event's source block.")
   const before = rowOf(payload, 'before', source)
   const after = rowOf(payload, 'after', source)
-  const events: Event[] = [{ ...wholeTable(source, table), op, before, after, key, columns: columnSchemas(schema) }]
+  const lagMs = op === 'r' ? undefined : lagOf(payload, source)
+  const events: Event[] = [
+    { ...wholeTable(source, table), op, before, after, key, columns: columnSchemas(schema), lagMs },
+  ]
   // A snapshot has no event for the rows that were deleted before it.
   if (op === 'r' && (source.snapshot === 'first' || source.snapshot === 'last')) events.push({ kind: 'gap' })
   // A snapshot's rows come in no order, so a heartbeat among them proves nothing.
@@ -86,6 +91,11 @@ function changeEvents(payload: Fields, schema: unknown, key: Change['key']): Eve
     for (const token of Object.values(after ?? {})) if (typeof token === 'string') events.push({ kind: 'token', token })
   }
   return events
+}
+
+/** Old connectors give a snapshot's rows the time 0. */
+function lagOf({ ts_ms: seenAt }: Fields, { ts_ms: changedAt }: Fields): number | undefined {
+  return typeof seenAt === 'number' && typeof changedAt === 'number' && changedAt > 0 ? seenAt - changedAt : undefined
 }
 
 function wholeTable(source: Fields, table: string): Change {
