@@ -223,7 +223,8 @@ test('hits are native reads, and nothing that hosted services withhold is needed
   await server.command('CONFIG', 'RESETSTAT')
   await Promise.all(Array.from({ length: 100 }, () => app.rows.get(1)))
   const commands = await info(server, 'commandstats')
-  assert.match(commands, /cmdstat_mget:calls=[1-4],/)
+  // The first read may go alone, and the others go in parts of 32.
+  assert.match(commands, /cmdstat_mget:calls=[1-5],/)
   assert.doesNotMatch(commands, /evalsha/)
 })
 
