@@ -23,7 +23,7 @@ export interface CounterTable {
 export interface CounterOptions extends CounterTable {
   /** `false` leaves flushing to other processes. Default: `'1s'`. */
   readonly flushEvery?: Duration | false | undefined
-  /** Deadline of one call of `flush` or `load`. Default: `'30s'`. */
+  /** Deadline of one call of `flush` or `load`, and of reading a batch from the store. Default: `'30s'`. */
   readonly timeout?: Duration | undefined
   /** Of ids that wait for a flush; past it, increments are refused. Default: 100,000. */
   readonly maxPending?: number | undefined

@@ -1,7 +1,7 @@
 import { UnstaleError } from '../core/errors.ts'
 import type { Parts } from '../core/parts.ts'
 import { Slots } from '../core/slots.ts'
-import type { TakenBatch } from '../core/store.ts'
+import type { StoreSession, TakenBatch } from '../core/store.ts'
 import { sleep, within } from '../core/waits.ts'
 import type { CounterBatch } from './api.ts'
 import type { CallStore } from './calls.ts'
@@ -40,7 +40,7 @@ export class Flusher {
     const due = new Set((await this.#call((store) => store.readCounts(key, ''))).map(({ id }) => id))
     const flusher = runtime.uniqueId()
     const take = (leaseMs: number): Promise<TakenBatch | undefined> =>
-      this.#call((store) => store.takeCounts(key, flusher, leaseMs))
+      this.#walk(key, (store) => store.takeCounts(key, flusher, leaseMs))
     const giveUpAt = runtime.now() + this.#timeoutMs + LEASE_MS
     while (due.size > 0) {
       const batch = await take(LEASE_MS)
@@ -60,9 +60,14 @@ export class Flusher {
     take: (leaseMs: number) => Promise<unknown>,
   ): Promise<void> {
     const { runtime, loading } = this.#parts
-    const renew = (): void => {
+    let isRenewing = false
+    const renew = async (): Promise<void> => {
       renewal = runtime.timer(RENEW_EVERY_MS, renew)
-      take(LEASE_MS).catch(letLeaseLapse)
+      // A renewal reads the batch again, which may take longer than that.
+      if (isRenewing) return
+      isRenewing = true
+      await take(LEASE_MS).catch(letLeaseLapse)
+      isRenewing = false
     }
     let renewal = runtime.timer(RENEW_EVERY_MS, renew)
     // In one order, so that two flushes cannot deadlock on their rows.
@@ -83,7 +88,31 @@ export class Flusher {
     } finally {
       renewal.cancel()
     }
-    await this.#call((store) => store.dropCounts(key, id))
+    await this.#walk(key, (store) => store.dropCounts(key, id))
+  }
+
+  /**
+   * For a call that takes a round trip for each page of a shard. Failing it at `storeTimeout` would leave a large backlog
+   * stuck for ever, so it has the counter's own timeout for as long as the store answers other calls.
+   */
+  async #walk<T>(key: string, operation: (store: StoreSession) => Promise<T>): Promise<T> {
+    const { runtime } = this.#parts
+    const giveUpAt = runtime.now() + this.#timeoutMs
+    let walking: Promise<T> | undefined
+    let hasFailed = false
+    const join = (store: StoreSession): Promise<T> =>
+      (walking ??= operation(store).catch((error) => {
+        hasFailed = true
+        throw error
+      }))
+    for (;;) {
+      try {
+        return await this.#call(join)
+      } catch (error) {
+        if (!walking || hasFailed || runtime.now() >= giveUpAt) throw error
+        await this.#call((store) => store.readCounts(key, ''))
+      }
+    }
   }
 
   #failed(cause: unknown): UnstaleError {

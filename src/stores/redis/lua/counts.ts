@@ -70,18 +70,14 @@ const NEXT_PAGE = `local cursor, page = unpack(redis.call('HSCAN', key, ARGV[3],
 
 /**
  * ARGV: stamp, flusher, cursor, lease ms, and after the first page the batch. Reply: nothing; or the id and, unless
- * another flusher has it, its size, the next cursor and JSON of a page of its amounts.
+ * another flusher has it, its size, the next cursor and JSON of a page of its amounts. Each page extends the lease.
  */
 export const TAKE_COUNTS = vitalScript(`${SHARD}
 local batch = batches[1]
-if ARGV[5] then
-  if not batch or batch.id ~= ARGV[5] then return { ARGV[5] } end
-else
-  if not batch then return {} end
-  if batch.flusher and batch.flusher ~= ARGV[2] and batch.leaseUntil > now then return { batch.id } end
-  batch.flusher, batch.leaseUntil = ARGV[2], math.floor(now + ARGV[4])
-  saveState()
-end
+if not batch or (ARGV[5] and batch.id ~= ARGV[5]) then return { ARGV[5] } end
+if batch.flusher and batch.flusher ~= ARGV[2] and batch.leaseUntil > now then return { batch.id } end
+batch.flusher, batch.leaseUntil = ARGV[2], math.floor(now + ARGV[4])
+saveState()
 ${NEXT_PAGE}
 local amounts, stem = {}, batch.id .. '|'
 for i = 1, #page, 2 do
