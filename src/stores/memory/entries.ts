@@ -138,7 +138,8 @@ export class MemoryEntries {
     }
     for (const expiresAt of this.guards.peek(key)?.values() ?? []) add('guard', expiresAt)
     add('tombstone', this.tombstones.peek(key)?.expiresAt)
-    add('contest', this.contests.peek(key)?.expiresAt)
+    const contest = this.contests.peek(key)
+    add('contest', contest?.expiresAt, { shape: contest?.shape })
     return records
   }
 
