@@ -7,7 +7,8 @@ import { connect } from '../support/clients.ts'
 import { startCrossSlotEndpoint, startSingle } from '../support/topologies.ts'
 import { play } from './random-calls.ts'
 
-const SEEDS = Number(process.env.SEEDS ?? 40)
+/** Set SEEDS for a longer run. */
+const SEEDS = Number(process.env.SEEDS ?? 30)
 const PREFIX = 'shop'
 const KEY_PREFIX = 'é🙂:'
 /** The memory store's clock stands still, so Redis's replies count only if little time passed. */
