@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { MAX_WAITING } from '../../src/feeds/pipeline.ts'
+import { startProxy } from '../support/proxy.ts'
 import { until } from '../support/wait.ts'
 import { track } from '../support/world.ts'
 import { SIDECAR, startStage, startWatch } from './postgres-stage.ts'
@@ -186,6 +187,21 @@ test('one process is active, any can sync, and another takes over', async (t) =>
   }
   assert.equal((await feed.status()).role, 'active')
   await second.assertKept(items, 2)
+})
+
+test('a standby can be closed while it connects to take over', async (t) => {
+  const first = await running(t, 'interrupted')
+  const proxy = await startProxy(postgres.port)
+  const second = app(t)
+  t.after(proxy.stop)
+  first.define(second)
+  const feed = await second.watch({ connection: postgres.url.replace(postgres.port, proxy.port) })
+  await until(() => proxy.connections() === 1)
+  proxy.delay(200)
+  await first.feed.close()
+  await until(() => proxy.connections() === 2)
+  await feed.close()
+  await until(() => proxy.connections() === 0)
 })
 
 test('the active feed does not vouch for a rule that only another process declares', async (t) => {

@@ -40,7 +40,8 @@ export function newClient(settings: pg.ClientConfig, onLost: (error: Error) => v
 
 /** `settings` are SQL. They override whatever the role or the URL has set. */
 export async function open(client: pg.Client, settings: readonly string[]): Promise<void> {
-  await client.connect()
+  // A client that is hung up on while it connects never answers. Its query then rejects.
+  await Promise.race([client.connect(), new Promise((resolve) => client.once('end', resolve))])
   const all = [`application_name = ${APPLICATION_NAME}`, 'statement_timeout = 0', ...settings]
   await client.query(all.map((setting) => `SET ${setting}`).join('; '))
 }

@@ -123,8 +123,7 @@ export class Feed implements PostgresFeed {
     this.#client = client
     this.#control = control
     try {
-      // A client that is hung up on while it connects never answers.
-      await Promise.race([openControl(client), new Promise((resolve) => client.once('end', resolve))])
+      await openControl(client)
       while (!this.#isClosed && !(await tryLock(control, this.#slot))) {
         this.#isStandby = true
         this.#internals.checkOpen()
