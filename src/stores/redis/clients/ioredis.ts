@@ -14,6 +14,15 @@ interface Options extends Address {
   readonly sentinelUsername?: string
   readonly sentinelPassword?: string
   readonly sentinelTLS?: unknown
+  readonly autoResendUnfulfilledCommands?: boolean
+}
+
+const IS_OURS = Symbol('unstale')
+
+interface SentCommand {
+  args: Command
+  [IS_OURS]?: true
+  reject(error: Error): void
 }
 
 /** What ioredis 5 and 6 and iovalkey have in common. */
@@ -22,6 +31,8 @@ export interface IoRedis {
   readonly status: string
   readonly options: Options
   readonly stream?: Socket
+  readonly commandQueue: { toArray(): { readonly command: SentCommand }[] }
+  readonly prevCommandQueue?: unknown
   callBuffer(name: string | Buffer, args: Command): Promise<unknown>
   sendCommand(command: unknown): unknown
   duplicate(overrides: object): IoRedis
@@ -63,8 +74,9 @@ function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
   const view: IoRedis = Object.create(client, {
     options: { value: {} },
     sendCommand: {
-      value: (command: { args: Command }) => {
+      value: (command: SentCommand) => {
         command.args = args
+        command[IS_OURS] = true
         return client.sendCommand(command)
       },
     },
@@ -78,7 +90,19 @@ function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
   }
 }
 
+/**
+ * Unanswered commands are sent again only if the connection had become ready and the user allows it. Otherwise the
+ * client may never settle them, and every later call could end up waiting for one, such as a check of the primary.
+ */
+function rejectDropped(client: IoRedis): void {
+  if (client.commandQueue === client.prevCommandQueue && client.options.autoResendUnfulfilledCommands) return
+  for (const { command } of client.commandQueue.toArray()) {
+    if (command[IS_OURS]) command.reject(new Error('The connection closed before it answered'))
+  }
+}
+
 const connectionOf = memoized((client: IoRedis): Connection => {
+  client.on('close', () => rejectDropped(client))
   const send = rawSender(client)
   return {
     send(commands) {
