@@ -3,14 +3,13 @@ import type { KeptCopy, NearCopies, NearCopy } from '../core/near-tier.ts'
 import { Queue, type Queued } from '../core/queue.ts'
 import type { Runtime } from '../core/runtime.ts'
 import type { Holder } from './holder.ts'
+import { type Name, Named, nameOf } from './named.ts'
 
 /** A decoded value takes a few times its encoded size on the heap, and its bookkeeping a fixed amount. */
 const HEAP_PER_ENCODED_BYTE = 3
 const OVERHEAD_BYTES = 600
 const TRIAL_SHARE = 0.2
 const MAX_CREDIT = 3
-
-type Name = string | number
 
 interface Kept extends KeptCopy, Queued<Kept>, Pick<NearCopy, 'basis' | 'expiresAt'> {
   readonly name: Name
@@ -30,7 +29,7 @@ export class Copies implements NearCopies {
   readonly #holder: Holder
   readonly #mark: string
   readonly #maxBytes: number
-  readonly #byName = new Map<Name, Kept>()
+  #byName = new Named<Kept>()
   #onTrial = new Queue<Kept>()
   #proven = new Queue<Kept>()
 
@@ -75,7 +74,7 @@ export class Copies implements NearCopies {
       older: undefined,
       newer: undefined,
     }
-    this.#byName.set(name, kept)
+    this.#byName.add(kept)
     this.#onTrial.add(kept)
   }
 
@@ -87,7 +86,7 @@ export class Copies implements NearCopies {
   }
 
   clear(): void {
-    this.#byName.clear()
+    this.#byName = new Named()
     this.#onTrial = new Queue()
     this.#proven = new Queue()
   }
@@ -105,11 +104,4 @@ export class Copies implements NearCopies {
     if (kept.credit-- > 0) this.#proven.add(kept)
     else this.#byName.delete(kept.name)
   }
-}
-
-/** The text of an integer is filed under the integer, which is quicker to look up. */
-function nameOf(idText: Name): Name {
-  if (typeof idText === 'number' || idText.length > 17 || idText.charCodeAt(0) > 57) return idText
-  const number = Number(idText)
-  return Number.isSafeInteger(number) && `${number}` === idText ? number : idText
 }
