@@ -1,15 +1,15 @@
 import assert from 'node:assert/strict'
 import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { fileURLToPath, pathToFileURL } from 'node:url'
-import type { Case } from '../harness/case.ts'
+import type { Case, Figure } from '../harness/case.ts'
 import { median } from '../harness/numbers.ts'
 import { race } from '../harness/race.ts'
 import { BUILD } from '../libraries/unstale.ts'
 
 const BEGIN = /^ {4}#begin\(.*?^ {4}}/ms
 const COUNTING = /if \([^\n]*stats\.[^;]*;|stats\.\w+\+\+;/g
-/** The difference is small, so it takes many short turns to show. */
-const SPLIT = 4
+/** Two processes of one build can differ by a tenth for as long as they live, so the turns are spread over many. */
+const STARTS = 6
 
 /** Copies the build to where it still finds its dependencies, and takes the counting out of its reads. */
 function copyWithoutCounting(folder: string): void {
@@ -40,11 +40,12 @@ export default {
           { ...entrant, label: `${label}, not counted`, build: `${pathToFileURL(folder)}/` },
         ]
       })
-      const figures = await race(this.name, entrants, {
-        ...settings,
-        rounds: settings.rounds * SPLIT,
-        durationMs: settings.durationMs / SPLIT,
-      })
+      const starts: Figure[][] = []
+      while (starts.length < STARTS) starts.push(await race(this.name, entrants, settings))
+      const figures = starts[0].map((figure, index) => ({
+        ...figure,
+        samples: starts.flatMap((each) => each[index].samples),
+      }))
       const comparisons = [0, 2].map((index) => {
         const [counted, uncounted] = figures.slice(index)
         const extra = counted.samples.map((rate, round) => 100 * (uncounted.samples[round] / rate - 1))
