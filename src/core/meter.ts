@@ -15,7 +15,7 @@ export interface HotId {
 export const MAX_HOT_IDS = 1_000
 const SHOWN_HOT_IDS = 10
 /** Every read is noted at first; a busy collection notes one in this many. */
-const LONGEST_STRIDE = 2_048
+const LONGEST_STRIDE = 32_768
 const HALF_LIFE_MS = 60_000
 const STEPS_PER_DOUBLING = 8
 
