@@ -23,6 +23,7 @@ interface Loaded {
   readonly mark: number
   /** Makes a copy for each taker. Undefined if there is only one. */
   readonly give: Copier | undefined
+  isKeptNear: boolean
 }
 
 interface PendingFill extends Fill {
@@ -65,6 +66,7 @@ export class Filler {
         draft,
         mark: this.#parts.mark(),
         give: isShared ? codec.share(draft.value, policy.frozen) : undefined,
+        isKeptNear: false,
       }
     } catch (error) {
       state.stats.errors++
@@ -72,6 +74,7 @@ export class Filler {
       return
     }
     const { draft } = loaded
+    state.keepsResults = state.keepsResults !== false && (draft.ttlMs > 0 || dependencies.isSpoiled)
     const needsFence = draft.names.tags.length > 0 || state.seams.afterLoad
     if (!draft.data && !(lease && state.seams.afterLoad)) {
       this.#giveUp(loaded, 'unknown')
@@ -81,13 +84,17 @@ export class Filler {
     if (!client.isEmbedded && !policy.rowVersion && !state.seams.afterLoad && requests.every(takesAnyOutcome)) {
       load.isAnswered = true
       this.answeredEarly++
-      load.afterFill ??= []
       // The fill then shares a write to the socket with the caller's next call.
       this.#fills.gather()
     }
     if (needsFence) void this.#fence(loaded)
     else this.#fill(loaded)
-    if (load.isAnswered) for (const request of requests) this.#answer(request, loaded, 'stored')
+    if (load.isAnswered) this.#answerEarly(loaded)
+  }
+
+  /** Sends the fills that have gathered, so that reads which are sent next find their values. */
+  flush(): void {
+    this.#fills.flush()
   }
 
   failed(load: SharedLoad, error: unknown): void {
@@ -103,6 +110,16 @@ export class Filler {
   async drain(): Promise<void> {
     if (this.answeredEarly > 0) await new Promise<void>((resolve) => this.#onDrained.push(resolve))
     await this.#fills.idle()
+  }
+
+  #answerEarly(loaded: Loaded): void {
+    const { load, draft } = loaded
+    // Without tags, all that the fill could say is that the id was invalidated, and a notice says that too.
+    if (load.lease && draft.names.tags.length === 0) loaded.isKeptNear = this.#keepNear(loaded, load.lease.mark)
+    for (const request of load.requests) this.#answer(request, loaded, 'stored')
+    for (const request of load.lateJoiners ?? [])
+      if (takesAnyOutcome(request) && this.#suitsLateJoiner(request, loaded, 'unknown'))
+        this.#answer(request, loaded, 'stored')
   }
 
   async #fence(loaded: Loaded): Promise<void> {
@@ -180,11 +197,12 @@ export class Filler {
   #finish(loaded: Loaded, outcome: Outcome): void {
     const { load } = loaded
     if (outcome === 'overtaken') load.first.state.stats.refusedFills++
-    if (outcome === 'stored') this.#keepNear(loaded)
+    if (outcome === 'stored' && !loaded.isKeptNear) this.#keepNear(loaded, loaded.mark)
     this.#endLoad(load)
     if (!load.isAnswered) for (const request of load.requests) this.#answer(request, loaded, outcome)
     else if (--this.answeredEarly === 0) for (const resolve of this.#onDrained.splice(0)) resolve()
     for (const request of load.lateJoiners ?? []) {
+      if (request.isSettled) continue
       if (this.#suitsLateJoiner(request, loaded, outcome)) this.#answer(request, loaded, outcome)
       else {
         request.turns++
@@ -193,13 +211,15 @@ export class Filler {
     }
   }
 
-  #keepNear({ load: { first, lease }, draft: { data, names, ttlMs }, mark, give }: Loaded): void {
+  /** `mark` is from before the store last showed the lease to be standing. */
+  #keepNear({ load: { first, lease }, draft: { data, names, ttlMs }, give }: Loaded, mark: number): boolean {
     const { near } = first.state
-    if (!near || !give || !lease || !data || ttlMs === 0 || first.policy.nearBytes === 0) return
-    if (!near.want(first, names, mark, lease.mark)) return
+    if (!near || !give || !lease || !data || ttlMs === 0 || first.policy.nearBytes === 0) return false
+    if (!near.want(first, names, mark, lease.mark)) return false
     const loadedAt = lease.askedAt
     const expiresAt = dueTime(first.policy, { loadedAt, expiresAt: loadedAt + ttlMs })
     near.keep(first, { give, names, encodedBytes: data.length, loadedAt, expiresAt })
+    return true
   }
 
   /** The lease speaks for the id alone: a tag or a clear may have come between the load's start and this call. */

@@ -3,6 +3,7 @@ import { groupBy } from '../base/group.ts'
 import type { Stored } from '../contract/entries.ts'
 import { newCheck } from '../tags/fence.ts'
 import type { Versions } from '../tags/versions.ts'
+import { type Crowds, foldTwins, isAnswered, unanswered } from './crowds.ts'
 import { breaksCycle } from './cycles.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
@@ -39,11 +40,13 @@ interface Hits {
 export class Leases {
   readonly #parts: Parts
   readonly #loads: SharedLoads
+  readonly #crowds: Crowds
   readonly #hits: Hits
 
-  constructor(parts: Parts, loads: SharedLoads, hits: Hits) {
+  constructor(parts: Parts, loads: SharedLoads, crowds: Crowds, hits: Hits) {
     this.#parts = parts
     this.#loads = loads
+    this.#crowds = crowds
     this.#hits = hits
   }
 
@@ -52,6 +55,7 @@ export class Leases {
     if (misses.length === 0) return
     const { runtime, client, fence, watermarks } = this.#parts
     const loads = SharedLoad.perId(misses)
+    for (const { first, requests } of loads) if (requests.length > 1) this.#crowds.form(first)
     const exchange = this.#hits.begin(misses)
     const { versions, mark } = exchange
     const terms = { nonce: runtime.uniqueId(), leaseMs: LEASE_MS }
@@ -76,7 +80,7 @@ export class Leases {
         load.lease = { token: result.token, askedAt: versions.sentAt, generation, mark, hasSnapshot }
       } else if (endsWithoutLease(load)) continue
       if (load.first.purpose !== 'shadow' && (result?.kind === 'value' || result?.kind === 'handoff')) {
-        for (const request of load.requests) {
+        for (const request of foldTwins(load.requests)) {
           offered.push(request)
           // A handoff is only for those who saw its lease standing.
           if (result.kind === 'value' || request.awaited === result.stored.token)
@@ -84,7 +88,7 @@ export class Leases {
         }
         continue
       }
-      for (const request of load.requests) countMiss(request, versions.sentAt)
+      countMisses(load.requests, versions.sentAt)
       if (result?.kind !== 'busy' || load.first.purpose === 'shadow') toLoad.push(load)
       else if (this.#loads.joinLeaseholder(load, result.token, generation)) continue
       else if (isOutOfPatience(load.requests, result.token, versions.sentAt)) toLoad.push(load)
@@ -124,12 +128,12 @@ export class Leases {
   }
 
   async #takeOffered(requests: Request[], found: Stored[], exchange: Exchange): Promise<void> {
-    await this.#hits.serve(requests, found, exchange)
-    const unanswered = requests.filter(({ isSettled }) => !isSettled)
-    const groups = groupBy(unanswered, (request) => {
-      countMiss(request, exchange.versions.sentAt)
-      return ++request.turns > MAX_TURNS
-    })
+    const serving = this.#hits.serve(requests, found, exchange)
+    if (serving) await serving
+    if (requests.every(isAnswered)) return
+    const misses = requests.map(unanswered)
+    for (const twins of misses) countMisses(twins, exchange.versions.sentAt)
+    const groups = groupBy(misses.flat(), (request) => ++request.turns > MAX_TURNS)
     this.#loads.loadUncached(groups.get(true) ?? [])
     await this.acquire(groups.get(false) ?? [])
   }
@@ -149,10 +153,12 @@ const needsCare = ({ isPrivate, caller }: Request): boolean => isPrivate || call
 const needsFence = ({ lease, first }: SharedLoad): boolean =>
   lease !== undefined && (!lease.generation || first.policy.tracksWrites)
 
-function countMiss(request: Request, now: number): void {
-  const { state } = request
-  if (request.missedAt === undefined && state.missScore < MAX_MISS_SCORE) state.missScore += SCORE_PER_MISS
-  request.countMiss(now)
+/** The requests are for one id. */
+function countMisses(requests: readonly Request[], now: number): void {
+  const [first] = requests
+  if (first && first.missedAt === undefined && first.state.missScore < MAX_MISS_SCORE)
+    first.state.missScore += SCORE_PER_MISS
+  for (const request of requests) request.countMiss(now)
 }
 
 /** A refresh that cannot be stored is of no use. */

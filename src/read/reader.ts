@@ -10,8 +10,10 @@ import type { Stored } from '../contract/entries.ts'
 import { readEntries, type TrustedGenerations, Versions } from '../tags/versions.ts'
 import { Batcher, WRITE_WEIGHT, weightOf } from '../transport/batcher.ts'
 import type { Shard } from '../transport/client.ts'
+import { Crowds, foldTwins, isAnswered, isOrdinary, unanswered } from './crowds.ts'
 import { dueTime, lifeOf, suitsReader } from './fitness.ts'
 import { type Exchange, Leases } from './leases.ts'
+import { valueOfCopy } from './near-copies.ts'
 import type { Parts } from './parts.ts'
 import type { Request, Sighting } from './request.ts'
 import { SharedLoads } from './shared-loads.ts'
@@ -26,6 +28,7 @@ export class Reader {
   readonly loads: SharedLoads
   readonly leases: Leases
   readonly #parts: Parts
+  readonly #crowds: Crowds
   /** The lane is a shard or, for `loadMany`, which must get a turn's misses together, none. */
   readonly #reads: Batcher<Request, Shard>
   readonly #wholeTurnReads: Batcher<Request>
@@ -40,8 +43,10 @@ export class Reader {
   constructor(parts: Parts) {
     const { client } = parts
     this.#parts = parts
-    this.loads = new SharedLoads(parts, this.submit)
-    this.leases = new Leases(parts, this.loads, { begin: this.#begin, serve: this.#serve, readAgain: this.submit })
+    this.loads = new SharedLoads(parts, this.#readAgain)
+    this.#crowds = new Crowds(parts.runtime, this.#release)
+    const hits = { begin: this.#begin, serve: this.#serve, readAgain: this.#readAgain }
+    this.leases = new Leases(parts, this.loads, this.#crowds, hits)
     this.#reads = new Batcher(client, this.#read, { isEager: true })
     this.#wholeTurnReads = new Batcher(client, this.#read)
     this.#uncached = new Batcher(client, async (requests) => this.loads.loadUncached(requests))
@@ -62,7 +67,10 @@ export class Reader {
 
   read(request: Request): void {
     const { state, policy } = request
-    if (state.seams.mayServe?.(request) === false || this.loads.awaitFill(request)) return
+    if (state.seams.mayServe?.(request) === false) return
+    // A fill without tags goes out ahead of the read, and a follower loses nothing if it is late.
+    if ((!request.hasFollowed || state.hasTags) && this.loads.awaitFill(request)) return
+    if (this.#follows(request)) return
     const ready = request.caller?.parent?.dependencies.ready
     if (ready) void ready.then(() => this.submit(request))
     else if (this.#hitsAtOnce(request)) return
@@ -81,6 +89,25 @@ export class Reader {
 
   readonly loadUncached = (request: Request): void => void this.#uncached.add(request, undefined)
 
+  #follows(request: Request): boolean {
+    return !this.#parts.client.isEmbedded && this.#crowds.join(request)
+  }
+
+  readonly #release = (followers: readonly Request[]): void => {
+    this.#reads.gather()
+    for (const request of followers) this.#readAgain(request)
+  }
+
+  /** For a request that has waited, meanwhile a near copy may have been made. */
+  readonly #readAgain = (request: Request): void => {
+    const { state, policy } = request
+    const copy = policy.nearBytes > 0 && !policy.isInline && isOrdinary(request) && state.near?.find(request.idText)
+    if (!copy) return this.submit(request)
+    if (request.missedAt === undefined) state.stats.nearHits++
+    this.#countHit(request)
+    request.resolve(valueOfCopy(copy))
+  }
+
   /** A store in this process needs no batch for a hit. */
   #hitsAtOnce(request: Request): boolean {
     const { readAtOnce } = this.#parts.client
@@ -96,11 +123,13 @@ export class Reader {
     const { client, watermarks } = this.#parts
     if (!client.layout && !(await client.tryToPrepare())) return this.loads.loadUncached(batch)
     let requests = client.behind === 0 ? batch : this.#withoutOutdated(batch)
+    this.loads.filler.flush()
     if (requests.every(expectsMiss)) return this.leases.acquire(requests)
-    if (requests.some(isWaiter)) {
-      void this.leases.acquire(requests.filter(isWaiter))
-      requests = requests.filter((request) => !isWaiter(request))
+    if (requests.some(expectsMiss)) {
+      void this.leases.acquire(requests.filter(expectsMiss))
+      requests = requests.filter((request) => !expectsMiss(request))
     }
+    requests = foldTwins(requests)
 
     const exchange = this.#begin(requests)
     const sent = exchange.versions.send(requests, readEntries)
@@ -108,14 +137,16 @@ export class Reader {
     const { results } = await sent
     const serving = this.#serve(requests, results, exchange)
     if (serving) await serving
-    if (requests.every(isSettled)) return
+    if (requests.every(isAnswered)) return
 
     const misses: Request[] = []
     const unreachable: Request[] = []
     for (let index = 0; index < requests.length; index++) {
       const request = requests[index]
       if (request.neverLoads) request.resolve(undefined)
-      else if (!request.isSettled) (results[index] === undefined ? unreachable : misses).push(request)
+      else if (isAnswered(request)) continue
+      else if (results[index] === undefined) for (const twin of unanswered(request)) unreachable.push(twin)
+      else for (const twin of unanswered(request)) if (!this.#follows(twin)) misses.push(twin)
     }
     if (unreachable.length > 0) this.loads.loadUncached(unreachable)
     await this.leases.acquire(misses.some(({ state }) => state.seams.beforeLease) ? await sift(misses) : misses)
@@ -225,7 +256,7 @@ export class Reader {
     const near =
       policy.nearBytes > 0 && purpose !== 'look' && answeredAt < dueAt && readTtl(data) > 0 ? state.near : undefined
     const keeps = near?.want(request, names, mark, mark)
-    const give = keeps || policy.frozen ? this.#parts.codec.share(value, policy.frozen) : undefined
+    const give = keeps || policy.frozen || request.twins ? this.#parts.codec.share(value, policy.frozen) : undefined
     if (keeps && give) near?.keep(request, { give, names, encodedBytes: data.length, loadedAt, expiresAt: dueAt })
     const dependencies = request.passOn()
     if (dependencies) {
@@ -233,12 +264,17 @@ export class Reader {
       for (const feed of names.feeds) dependencies.dependOnFeed(feed)
       dependencies.endBy(readTtl(data) > 0 ? expiresAt : Number.NEGATIVE_INFINITY)
     }
-    if (purpose !== 'look' && request.missedAt === undefined) {
-      state.stats.hits++
+    if (purpose !== 'look') this.#countHit(request)
+    if (purpose !== 'look' && request.missedAt === undefined)
       state.missScore = Math.max(0, state.missScore - state.readWeight)
-      if (policy.sample > 0 && this.#parts.runtime.random() < policy.sample) state.seams.onHit?.(request)
-    }
     if (answeredAt >= dueAt && purpose === 'read') this.#parts.refresh(request, stored.token)
+    if (give && request.twins) {
+      for (const twin of request.twins) {
+        if (!twin.isSettled) this.#countHit(twin)
+        twin.resolve(give())
+      }
+      request.twins = undefined
+    }
     const own = give ? give() : value
     if (!request.neverLoads) request.resolve(own)
     else {
@@ -251,6 +287,13 @@ export class Reader {
         leftMs: expiresAt - answeredAt,
       } satisfies Sighting)
     }
+  }
+
+  #countHit(request: Request): void {
+    const { state, policy } = request
+    if (request.missedAt !== undefined) return
+    state.stats.hits++
+    if (policy.sample > 0 && this.#parts.runtime.random() < policy.sample) state.seams.onHit?.(request)
   }
 
   #isCurrent(data: Buffer, names: Names, { versions, answeredAt }: Exchange): boolean {
@@ -272,14 +315,10 @@ export class Reader {
   }
 }
 
-const isSettled = (request: Request): boolean => request.isSettled
-
-/** It has seen another's lease, so only the lease call can tell it anything new. */
-const isWaiter = ({ awaited, purpose }: Request): boolean => awaited !== undefined && purpose === 'read'
-
 function expectsMiss(request: Request): boolean {
-  const { state, purpose, isPrivate, missedAt } = request
-  if (missedAt !== undefined) return isWaiter(request)
+  const { state, purpose, isPrivate, missedAt, awaited } = request
+  // To one that has seen another's lease, only the lease call can tell anything new.
+  if (missedAt !== undefined) return awaited !== undefined && purpose === 'read'
   return state.missScore >= OFTEN_MISSES && purpose === 'read' && !isPrivate && !state.seams.beforeLease
 }
 

@@ -117,6 +117,11 @@ export class Request implements EntryRef {
   rejected: string | undefined
   awaited: string | undefined
   load: { noteAbort(): void } | undefined
+  /** Others of its batch that ask the same, and take the value that it finds. */
+  twins: Request[] | undefined
+  /** It has waited in a crowd. */
+  hasFollowed = false
+  onSettled: (() => void) | undefined
 
   constructor(state: State, policy: Policy, id: unknown, idText: string, caller: Caller, index: number) {
     const text = keyText(id, idText, caller.scope)
@@ -187,6 +192,7 @@ export class Request implements EntryRef {
     const { caller } = this
     this.caller = undefined
     caller?.resolve(value, this.#index)
+    this.onSettled?.()
   }
 
   reject(error: unknown): void {
@@ -195,6 +201,7 @@ export class Request implements EntryRef {
     // A loader that catches the error would cache its fallback, which no invalidation is bound to end.
     caller?.parent?.dependencies.doNotStore()
     caller?.reject(error)
+    this.onSettled?.()
   }
 
   abort(reason: unknown): void {

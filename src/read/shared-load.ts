@@ -23,7 +23,7 @@ export class SharedLoad implements LeaseRequest, LoadRecord {
   /** These came after the load began, but saw its lease still standing: no invalidation of the id lay between. */
   lateJoiners: Request[] | undefined
   /** These came after the loader had returned, and read the store once the fill has landed. */
-  afterFill: Request[] | undefined
+  readonly afterFill: Request[] = []
   lease: HeldLease | undefined
   stage: 'waiting' | 'loading' | 'filling' = 'waiting'
   /** Its callers have their result, and the fill goes on behind them. */

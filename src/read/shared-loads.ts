@@ -60,9 +60,8 @@ export class SharedLoads {
   awaitFill(request: Request): boolean {
     if (this.filler.answeredEarly === 0) return false
     const load = this.#lines.get(request.name)?.find(({ isAnswered }) => isAnswered)
-    if (!load?.afterFill) return false
-    load.afterFill.push(request)
-    return true
+    load?.afterFill.push(request)
+    return load !== undefined
   }
 
   /** Moves the requests to this process's own load, if that holds the lease which they have just seen. */
@@ -70,7 +69,6 @@ export class SharedLoads {
     const leaseholder = this.#lines.get(first.name)?.find((load) => load.lease?.token === token)
     if (!leaseholder) return false
     if (leaseholder.stage === 'filling') {
-      leaseholder.afterFill ??= []
       for (const request of requests) {
         request.awaited = token
         leaseholder.afterFill.push(request)
@@ -111,7 +109,7 @@ export class SharedLoads {
       const next = line[MAX_LOADS_PER_ID - 1]
       if (next && !next.call) this.#calls.run([next])
     } else this.#lines.delete(load.first.name)
-    for (const request of load.afterFill ?? []) this.#readAgain(request)
+    for (const request of load.afterFill) this.#readAgain(request)
     if (this.#lines.size > 0) return
     this.#renewal?.cancel()
     this.#renewal = undefined

@@ -87,6 +87,11 @@ export class Batcher<T, Name = undefined> {
     this.#lastBatchSize = 0
   }
 
+  /** Sends what has gathered, without waiting for the turn to end. */
+  flush(): void {
+    if (this.#awaitsEndOfTurn) this.#lanes.forEach(this.#flush)
+  }
+
   /** Resolves when no item is left. */
   idle(): Promise<void> | undefined {
     return this.size === 0 ? undefined : new Promise((resolve) => this.#onIdle.push(resolve))

@@ -15,7 +15,9 @@ export function nameOf(idText: Name): Name {
  * three. Of the items that share a slot, all but one are found through the map.
  */
 export class Named<T extends { readonly name: Name }> {
-  readonly #items = new Map<Name, T>()
+  /** A map that loses and regains one key grows a chain of holes that each lookup walks, so keys are removed in bulk. */
+  readonly #items = new Map<Name, T | undefined>()
+  #deletions = 0
   #slots: (T | undefined)[] = emptySlots(FIRST_SLOTS)
 
   get(name: Name): T | undefined {
@@ -29,12 +31,16 @@ export class Named<T extends { readonly name: Name }> {
     if (this.#items.size <= this.#slots.length) this.#slots[this.#slotOf(item.name)] = item
     else {
       this.#slots = emptySlots(2 * this.#slots.length)
-      for (const [name, each] of this.#items) if (typeof name === 'number') this.#slots[this.#slotOf(name)] = each
+      for (const [name, each] of this.#items) if (each && typeof name === 'number') this.#slots[this.#slotOf(name)] = each
     }
   }
 
   delete(name: Name): void {
-    this.#items.delete(name)
+    this.#items.set(name, undefined)
+    if (2 * ++this.#deletions > this.#items.size) {
+      this.#deletions = 0
+      for (const [each, item] of this.#items) if (!item) this.#items.delete(each)
+    }
     if (typeof name !== 'number') return
     const slot = this.#slotOf(name)
     if (this.#slots[slot]?.name === name) this.#slots[slot] = undefined
