@@ -23,7 +23,7 @@ function spawn(moduleUrl: string, isThread: boolean) {
   // Whatever a library prints goes to standard error, away from `--json`.
   const child = fork(fileURLToPath(compiled('child')), [moduleUrl], {
     stdio: [0, 2, 2, 'ipc'],
-    execArgv: [...(moduleUrl.endsWith('.ts') ? process.execArgv : []), '--expose-gc'],
+    execArgv: [...(moduleUrl.endsWith('.ts') ? process.execArgv : []), '--expose-gc', '--no-memory-reducer'],
   })
   // A dead process shows as the end of its replies.
   return { child, send: (message: object) => child.send(message, () => {}), kill: () => child.kill('SIGKILL') }
