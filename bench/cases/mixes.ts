@@ -12,7 +12,7 @@ import { against, type Contender, chosen, fastest, type Turn, takeTurns } from '
 
 /** Of a row as JSON, without its body. */
 const ROW_BYTES = 95
-/** Five programs share the cores, so code is compiled late and turns must be longer. */
+/** Five programs share the cores, so code is compiled late, and turns and their warm-up must be longer. */
 const TURN_FACTOR = 2
 const WARM_UP_MS = 6000
 const PROFILE_MS = 2000
@@ -51,6 +51,7 @@ function setUps({ peers }: Settings): SetUp[] {
     ...best,
     { ...OURS, ...NEAR, guarded: true, label: 'near, write' },
     { role: 'reference', library: 'node-redis', label: 'bare' },
+    { role: 'reference', library: 'coherent', label: 'coherent', withLoadMany: true },
     { role: 'reference', library: 'limit', label: 'limit', withLoadMany: true, isThread: true, versions },
   ]
   if (peers === 'leading') return leading
@@ -75,7 +76,10 @@ async function runPair(
   const after = await costs.spent()
   const counts = await Promise.all(pair.map((member) => member.call('countStale', [...a.writes, ...b.writes])))
   const [stale, reads, operations] = [counts[0] + counts[1], a.reads + b.reads, a.operations + b.operations]
-  assert.ok(stale === 0 || (role !== 'ours' && library !== 'limit'), `${stale} reads were stale.`)
+  assert.ok(
+    stale === 0 || (role !== 'ours' && library !== 'limit' && library !== 'coherent'),
+    `${stale} reads were stale.`,
+  )
   const details = {
     'ms p50': (a.latencies['ms p50'] + b.latencies['ms p50']) / 2,
     'ms p99': (a.latencies['ms p99'] + b.latencies['ms p99']) / 2,

@@ -109,6 +109,7 @@ export function sections(results: Kept[]): Record<string, string> {
       'Near on / off': (result) => amount(comparisonOf(result, 'near on / off')),
       'With write': (result) => amount(comparisonOf(result, 'rate with write')),
       Bare: overPeer('bare'),
+      Coherent: overPeer('coherent'),
       Limit: overPeer('limit'),
       'Median ms': pair('ms p50', faster),
       "Peer's p99 over ours": (result) => amount(comparisonOf(result, 'p99 latency')),

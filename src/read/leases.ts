@@ -53,7 +53,7 @@ export class Leases {
   async acquire(given: Request[]): Promise<void> {
     const misses = given.some(needsCare) ? this.#withoutPrivate(given) : given
     if (misses.length === 0) return
-    const { runtime, client, fence, watermarks } = this.#parts
+    const { runtime, fence, watermarks } = this.#parts
     const loads = SharedLoad.perId(misses)
     for (const { first, requests } of loads) if (requests.length > 1) this.#crowds.form(first)
     const exchange = this.#hits.begin(misses)
@@ -62,7 +62,6 @@ export class Leases {
     const sent = versions.send(loads, (store, wanted, tags) => store.acquire(wanted, tags, terms))
     watermarks.poll(versions.sentAt)
     const hasTags = misses.some(({ state }) => state.hasTags)
-    const snapshot = hasTags && client.layout?.isSharded ? fence.refresh() : undefined
     const { results, position } = await sent
     if (position) fence.note(0, position)
 
@@ -98,8 +97,9 @@ export class Leases {
       }
     }
 
-    const lacksSnapshot = hasTags && !snapshot && !position
-    if (snapshot || lacksSnapshot || toLoad.some(needsFence)) await this.#prepare(toLoad, snapshot, lacksSnapshot)
+    // On a sharded store a snapshot takes a call to each partition, so it is taken only once there is a lease.
+    const lacksSnapshot = hasTags && !position
+    if (lacksSnapshot || toLoad.some(needsFence)) await this.#prepare(toLoad, lacksSnapshot)
     // Owned loads start before any wait, so that overlapping batches cannot wait for each other in a cycle.
     this.#loads.launch(toLoad)
     if (waiting.length > 0) this.#poll(waiting, endings, versions.sentAt)
@@ -114,13 +114,13 @@ export class Leases {
   }
 
   /** A load must have a generation, and a snapshot if it has tags, from before it begins. */
-  async #prepare(loads: SharedLoad[], snapshot: Promise<void> | undefined, lacksSnapshot: boolean): Promise<void> {
+  async #prepare(loads: SharedLoad[], lacksSnapshot: boolean): Promise<void> {
     const { fence } = this.#parts
     const leased = loads.filter(({ lease }) => lease)
     if (leased.length === 0) return
     const lacking = leased.filter(({ lease }) => !lease?.generation)
     const checks = lacking.map(({ first }) => newCheck(first.generation, Number.POSITIVE_INFINITY))
-    await Promise.all([fence.check(checks), lacksSnapshot ? fence.refresh() : snapshot])
+    await Promise.all([fence.check(checks), lacksSnapshot && fence.refresh()])
     for (const [index, { lease }] of lacking.entries())
       if (lease) lease.generation = checks[index].version || Number.NaN
     // The log must show every invalidation that came before the lease and the generation.

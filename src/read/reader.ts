@@ -102,7 +102,10 @@ export class Reader {
   readonly #readAgain = (request: Request): void => {
     const { state, policy } = request
     const copy = policy.nearBytes > 0 && !policy.isInline && isOrdinary(request) && state.near?.find(request.idText)
-    if (!copy) return this.submit(request)
+    if (!copy) {
+      this.submit(request)
+      return
+    }
     if (request.missedAt === undefined) state.stats.nearHits++
     this.#countHit(request)
     request.resolve(valueOfCopy(copy))

@@ -32,6 +32,7 @@ const ROWS = [
   ['a read takes the value of a fill that is under way', 'read/shared-loads.ts', 'this.filler.answeredEarly === 0', 'true', 'background-fill'],
   ['a read takes the value of a fill that is under way', 'read/shared-loads.ts', "leaseholder.stage === 'filling'", 'false', 'background-fill'],
   ['a value that comes in place of a lease is not checked', 'read/reader.ts', 'this.#isCurrent(data, names, exchange)', 'expectsMiss(request) || this.#isCurrent(data, names, exchange)', 'lease-at-once*'],
+  ['a crowd takes the value that its leader loaded', 'read/crowds.ts', 'leader.onSettled = «disperse»', '(leader.resolve = (value) => [leader, ...crowd.followers].forEach((one) => Object.getPrototypeOf(leader).resolve.call(one, value)), disperse)', 'crowd'],
   // Tags and their fence
   ['a hit ignores tags', 'read/reader.ts', 'this.#isCurrent(data, names, exchange)', 'true', 'tags*'],
   ['a fill ignores the log', 'tags/fence.ts', 'copy.hasChanged(tag, checked)', 'false', 'tags*'],
@@ -47,6 +48,7 @@ const ROWS = [
   ['the lapse of a guard is not logged', 'stores/memory/versions.ts', 'onLapse()', 'undefined', 'lapsed-tag-guard*'],
   ["an entry may lack its reader's tags", 'read/fitness.ts', 'names.has(tagName(tag, scope))', 'true', 'untagged-release*'],
   ['a late joiner ignores tags', 'read/filler.ts', 'dependencies.tags || dependencies.isSpoiled', 'false', 'tags-late-joiner*'],
+  ['a late joiner is answered ahead of the fence', 'read/filler.ts', "loaded, «'unknown'»))", "'stored'", 'tags-late-joiner*'],
   // Generations
   ['a hit ignores a clear', 'read/reader.ts', 'readGeneration(stored.data) !== exchange.versions.of(request.generation)', 'false', 'clear*'],
   ['a late joiner ignores a clear', 'read/filler.ts', 'request.seenGeneration === load.lease?.generation', 'true', 'clear-late-joiner*'],
@@ -85,7 +87,9 @@ const ROWS = [
   ['near copies ignore tags', 'features/near/copies.ts', 'this.names.has(tag)', 'false', 'near-tags*'],
   ['near copies ignore a clear', 'features/near/copies.ts', 'tag === this.generation', 'false', 'near-clear*'],
   ['a notice does not void a read in flight', 'features/near/tier.ts', 'Math.max(interest.clearFrom, this.tick())', 'interest.clearFrom', 'near-fill*'],
-  ['a refused fill is kept near', 'read/filler.ts', "if («outcome === 'stored'») this.#keepNear", 'true', 'near-fill*'],
+  ['a refused fill is kept near', 'read/filler.ts', "«outcome === 'stored'» && !loaded.isKeptNear", 'true', 'near-fill*'],
+  ['a copy is kept ahead of its fill despite a notice', 'read/filler.ts', 'loaded, «load.lease.mark»', 'loaded.mark', 'near-early-copy*'],
+  ['a copy with tags is kept ahead of its fence', 'read/filler.ts', 'draft.names.tags.length === 0', 'true', 'near-fill-guarded-tag*'],
   ['a fill is kept near despite a clear', 'read/filler.ts', 'mark, «lease.mark»', 'mark', 'near-fill-clear*'],
   ['a writer does not apply its own notice', 'features/near/tier.ts', 'id === this.id', 'false', 'near-own-write*'],
   ['a copy is kept before the store knows of the interest', 'features/near/interests.ts', 'interest = «new Interest()»', 'Object.assign(new Interest(), { clearFrom: 0 })', 'near-new-interest*'],

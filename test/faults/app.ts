@@ -1,9 +1,9 @@
 /** One application process: reads and writes through the cache until told to finish, and reports every call. */
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
-import { replicaReader, watchPostgres } from '../../src/feeds/postgres/index.ts'
-import { createCache } from '../../src/index.ts'
-import { redisStore } from '../../src/stores/redis/index.ts'
+import { replicaReader, watchPostgres } from '../../dist/feeds/postgres/index.js'
+import { createCache } from '../../dist/index.js'
+import { redisStore } from '../../dist/stores/redis/index.js'
 import { connect } from '../support/clients.ts'
 import { until } from '../support/wait.ts'
 import {

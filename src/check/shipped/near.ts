@@ -29,6 +29,9 @@ const HOLD = ['settle', 'get', 'get', 'get']
 const near = (name: string, cast: Cast): Scenario =>
   holding(name, { before: { reader: HOLD }, after: { reader: ['get'] }, ...cast })
 
+const untagged = onOneRow(({ process }) => ({ ttl: TTL_MS, near: process === 'reader' }))
+const reloading = { before: { reader: [...HOLD, 'invalidate'] }, after: { reader: ['get'] } }
+
 const idle = { processes: { reader: [], writer: ['invalidate'] } }
 const thenInvalidate = { after: { writer: ['invalidate'], reader: ['get'] } }
 
@@ -44,6 +47,13 @@ export const NEAR: readonly Scenario[] = [
     near('near-own-write', { processes: { reader: [['invalidate', 'get']] } }),
     near('near-fill', { ...racing('invalidate'), before: { reader: [...HOLD, 'invalidate'] } }),
     near('near-fill-clear', { ...racing('clear'), before: { reader: [...HOLD, 'invalidate'] } }),
+    untagged('near-early-copy', { ...racing('invalidate'), ...reloading }),
+    untagged('near-early-copy-write', { ...racing('write'), ...reloading, promise: 'No gap' }),
+    near('near-fill-guarded-tag', {
+      processes: { reader: [['get', 'get']], writer: ['guardTags'] },
+      ...reloading,
+      promise: 'No gap',
+    }),
     near('near-twice', {
       ...racing('invalidate'),
       before: { reader: [...HOLD, 'getAnother'], writer: ['invalidateAnother'] },

@@ -31,7 +31,8 @@ export class Named<T extends { readonly name: Name }> {
     if (this.#items.size <= this.#slots.length) this.#slots[this.#slotOf(item.name)] = item
     else {
       this.#slots = emptySlots(2 * this.#slots.length)
-      for (const [name, each] of this.#items) if (each && typeof name === 'number') this.#slots[this.#slotOf(name)] = each
+      for (const [name, each] of this.#items)
+        if (each && typeof name === 'number') this.#slots[this.#slotOf(name)] = each
     }
   }
 
