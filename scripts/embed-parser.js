@@ -11,7 +11,8 @@ const wasm = gzipSync(readFileSync(join(home, 'wasm/libpg-query.wasm'))).toStrin
 
 const NOTICE = `/*! libpg-query, which is compiled from libpg_query (BSD 3-Clause) and PostgreSQL (PostgreSQL License).
 
-${readFileSync(join(home, 'LICENSE'), 'utf8')}*/`
+${readFileSync(join(home, 'LICENSE'), 'utf8')}
+${readFileSync(new URL('parser-licenses.txt', import.meta.url), 'utf8')}*/`
 
 // Given a compiled module, the loader reads no file. libpg-query passes one itself when it replaces a failed instance.
 const LOADER = `

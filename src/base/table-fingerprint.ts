@@ -1,11 +1,32 @@
+/**
+ * How the feeds and the query cache watch the catalog: by the versions (`xmin`) of its rows rather than their contents,
+ * so that a change that is undone between two looks still shows. `VACUUM` and `ANALYZE` update those rows in place,
+ * which leaves the versions alone.
+ */
 import { FIRST_USER_OID } from './postgres.ts'
+
+/** A FROM item with a `version` for each catalog row that describes the table or view `id`. */
+export const RELATION_VERSIONS = `LATERAL (
+  SELECT concat_ws('.', 'table', id, xmin, relfilenode) FROM pg_catalog.pg_class WHERE oid = id
+  UNION ALL SELECT concat_ws('.', 'column', id, attnum, xmin) FROM pg_catalog.pg_attribute
+    WHERE attrelid = id AND attnum > 0
+  UNION ALL SELECT concat_ws('.', 'expression', d.oid, d.xmin) FROM pg_catalog.pg_attrdef d
+    JOIN pg_catalog.pg_attribute ON attrelid = adrelid AND attnum = adnum AND attgenerated <> '' WHERE adrelid = id
+  UNION ALL SELECT concat_ws('.', 'policy', oid, xmin) FROM pg_catalog.pg_policy WHERE polrelid = id
+  UNION ALL SELECT concat_ws('.', 'view', oid, xmin) FROM pg_catalog.pg_rewrite WHERE ev_class = id
+  UNION ALL SELECT concat_ws('.', 'parent', inhparent, xmin) FROM pg_catalog.pg_inherits WHERE inhrelid = id
+) of_relation(version)`
+
+/** The same for the type `id`. */
+export const TYPE_VERSIONS = `LATERAL (
+  SELECT concat_ws('.', 'label', oid, xmin) FROM pg_catalog.pg_enum WHERE enumtypid = id
+  UNION ALL SELECT concat_ws('.', 'field', id, attnum, a.xmin) FROM pg_catalog.pg_type t
+    JOIN pg_catalog.pg_attribute a ON attrelid = typrelid WHERE t.oid = id
+) of_type(version)`
 
 /**
  * A PostgreSQL expression whose text changes whenever a table may read differently although none of its rows was
  * written. `oid` is SQL for the table's oid. Partitions and children are tables of their own.
- *
- * It is made of the versions (`xmin`) of catalog rows rather than their contents, so that a change that is undone
- * between two looks still shows. `VACUUM` and `ANALYZE` update those rows in place, which leaves the versions alone.
  * `OFFSET 0` keeps each step a look-up by index, where the planner would scan a whole catalog for every table.
  */
 export const tableFingerprint = (oid: string): string => `(
@@ -24,21 +45,7 @@ export const tableFingerprint = (oid: string): string => `(
       OFFSET 0
     ) readers(reader) WHERE (SELECT relkind = 'v' AND relpersistence = 'p' FROM pg_catalog.pg_class WHERE oid = reader)
   ), fp_versions(version) AS (
-    SELECT version FROM fp_relations, LATERAL (
-      SELECT concat_ws('.', 'table', id, xmin, relfilenode) FROM pg_catalog.pg_class WHERE oid = id
-      UNION ALL SELECT concat_ws('.', 'column', id, attnum, xmin) FROM pg_catalog.pg_attribute
-        WHERE attrelid = id AND attnum > 0
-      UNION ALL SELECT concat_ws('.', 'expression', d.oid, d.xmin) FROM pg_catalog.pg_attrdef d
-        JOIN pg_catalog.pg_attribute ON attrelid = adrelid AND attnum = adnum AND attgenerated <> '' WHERE adrelid = id
-      UNION ALL SELECT concat_ws('.', 'policy', oid, xmin) FROM pg_catalog.pg_policy WHERE polrelid = id
-      UNION ALL SELECT concat_ws('.', 'view', oid, xmin) FROM pg_catalog.pg_rewrite WHERE ev_class = id
-      UNION ALL SELECT concat_ws('.', 'parent', inhparent, xmin) FROM pg_catalog.pg_inherits WHERE inhrelid = id
-    ) of_relation(version)
-    UNION ALL SELECT version FROM fp_types, LATERAL (
-      SELECT concat_ws('.', 'label', oid, xmin) FROM pg_catalog.pg_enum WHERE enumtypid = id
-      UNION ALL SELECT concat_ws('.', 'field', id, attnum, a.xmin) FROM pg_catalog.pg_type t
-        JOIN pg_catalog.pg_attribute a ON attrelid = typrelid WHERE t.oid = id
-    ) of_type(version)
+    SELECT version FROM fp_relations, ${RELATION_VERSIONS} UNION ALL SELECT version FROM fp_types, ${TYPE_VERSIONS}
   )
   SELECT left(encode(sha256(convert_to(string_agg(version, ' ' ORDER BY version COLLATE "C"), 'UTF8')), 'hex'), 32)
   FROM fp_versions)`

@@ -1,11 +1,11 @@
 import { performance } from 'node:perf_hooks'
 import { badOption, checkNames, oneOf, wholeNumber } from '../base/checks.ts'
 import { type Duration, parseDuration } from '../base/duration.ts'
-import { watchForRealIo, whileSearching } from './context.ts'
-import { modelOf, type Sight, withProcesses } from './model.ts'
 import { type CheckResult, resultOf } from './result.ts'
 import { type Plan, planOf, type Scenario, uncontrolled } from './scenario.ts'
 import { type Findings, type Model, searchAll, searchAtRandom } from './search.ts'
+import { watchForRealIo, whileSearching } from './simulation/context.ts'
+import { modelOf, type Sight, withProcesses } from './simulation/model.ts'
 
 /** The options of `check` and `explore`. */
 export interface CheckOptions {

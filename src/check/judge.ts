@@ -1,8 +1,8 @@
-import type { SimulatedDatabase, Version } from './database.ts'
 import { checkHistory, type Read, type Write } from './history.ts'
-import type { Clock, SimulatedProcess } from './process.ts'
 import type { Plan } from './scenario.ts'
 import type { Problem } from './search.ts'
+import type { SimulatedDatabase, Version } from './simulation/database.ts'
+import type { Clock, SimulatedProcess } from './simulation/process.ts'
 import { show } from './text.ts'
 
 /** One call of a scenario's read, write or task. */

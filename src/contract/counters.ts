@@ -40,6 +40,8 @@ export interface AdditionReply {
 export interface ShardHistory {
   /** The shard has lost the writer's additions above this one, up to `answeredSerial`. */
   readonly keptSerial: number
+  /** Changes when the shard is lost, or may have been rolled back. Empty until something has been added to it. */
+  readonly life: string
   /** The ids of the pending batches, oldest first. An addition is in the last, or in an earlier one. */
   readonly batches: readonly string[]
 }

@@ -6,12 +6,44 @@ import { NEAR_CASES } from './near-cases.ts'
 import { PATTERN_CASES } from './pattern-cases.ts'
 import { TAG_CASES } from './tag-cases.ts'
 
-export type * from '../contract/counters.ts'
-export type * from '../contract/entries.ts'
-export type * from '../contract/layout.ts'
-export type * from '../contract/near.ts'
-export type * from '../contract/store.ts'
-export type * from '../contract/tags.ts'
+export type {
+  Addition,
+  AdditionReply,
+  CounterStore,
+  PendingBatch,
+  ShardHistory,
+  TakenBatch,
+} from '../contract/counters.ts'
+export type {
+  EntryChange,
+  EntryRecord,
+  EntryRef,
+  EntryStore,
+  Fill,
+  InvalidateReply,
+  Lease,
+  LeaseRequest,
+  LeaseResult,
+  LeaseTerms,
+  Offer,
+  Reply,
+  Stored,
+} from '../contract/entries.ts'
+export type { Layout } from '../contract/layout.ts'
+export type { Acknowledgement, Holding, Listener, NearBus, Notice, Position, Receipt } from '../contract/near.ts'
+export type { ReportStore, Store, StoreSession } from '../contract/store.ts'
+export type {
+  Advance,
+  AnnounceReply,
+  GuardChange,
+  Journal,
+  LogPage,
+  Pin,
+  PinReply,
+  TagStore,
+  Version,
+  WatermarkReply,
+} from '../contract/tags.ts'
 export { checkEveryHit } from './check-every-hit.ts'
 
 /** One test of `storeContract`. */

@@ -3,6 +3,7 @@ import type { Extension } from '../cache/extension.ts'
 
 /** A fault that comes again within this time is the same one, still lasting. */
 const SAME_FAULT_MS = 10_000
+const LOSS_REMEDY = 'Look for a FLUSHALL, a restart, a failover or a new eviction policy.'
 
 /** Tells `onError` of one counter's faults. */
 export class Faults {
@@ -34,8 +35,15 @@ export class Faults {
     this.lastLoss = new UnstaleError(
       'INCREMENTS_LOST',
       `The store has lost data, with up to ${count} of the increments that this process acknowledged for ${this.#owner}.`,
-      'Look for a FLUSHALL, a restart, a failover or a new eviction policy.',
+      LOSS_REMEDY,
     )
+    this.#seenAt.set(this.lastLoss.code, this.#extension.runtime.now())
     this.#extension.report(this.lastLoss)
+  }
+
+  /** A process that has ended cannot report its own loss. */
+  readonly reportDoubt = (): void => {
+    const problem = `The store has lost data or changed its primary, and may lack increments that other processes acknowledged for ${this.#owner}.`
+    this.report(new UnstaleError('INCREMENTS_LOST', problem, LOSS_REMEDY))
   }
 }

@@ -55,6 +55,7 @@ export function defineCounter(cache: Cache, name: string, options: CounterOption
     onStored: () => schedule.noteStored(),
     onFault: faults.report,
     onLoss: faults.reportLoss,
+    onDoubt: faults.reportDoubt,
   }
   const shards = Array.from({ length: SHARDS }, (_, index) => new Shard(keyPrefix + index, setUp))
   const schedule = new Schedule(extension, keyPrefix, everyMs, {

@@ -24,6 +24,8 @@ export interface ShardSetUp {
   onStored(): void
   onFault(error: UnstaleError): void
   onLoss(count: number): void
+  /** The shard may have lost what other processes added. */
+  onDoubt(): void
 }
 
 /** This process's way into one shard. It has one numbered call under way, so the store can tell a resend by its number. */
@@ -34,6 +36,7 @@ export class Shard {
   readonly #queue = new Denque<Sum>()
   readonly #unflushed = new Unflushed()
   #open: Sum | undefined
+  #life = ''
   #serial = 0
   #answeredSerial = 0
   #sending: Promise<void> | undefined
@@ -59,11 +62,11 @@ export class Shard {
     await this.#sending
   }
 
-  /** Asks whether the store still has what this process acknowledged. Never rejects. */
+  /** Asks whether the store still has what this process acknowledged, and what it has seen of others. Never rejects. */
   async checkForLoss(): Promise<void> {
     await this.#checking
     // The reply to an addition tells the same.
-    if (!this.#unflushed.isEmpty && !this.#sending) await this.#check()
+    if (!this.#sending && !this.#setUp.extension.isEmbedded) await this.#check()
   }
 
   stopChecking(): void {
@@ -133,8 +136,11 @@ export class Shard {
   }
 
   #review(shard: AdditionReply['shard']): void {
-    const lost = shard && this.#unflushed.review(shard)
+    if (!shard) return
+    const lost = this.#unflushed.review(shard)
     if (lost) this.#setUp.onLoss(lost)
+    else if (this.#life !== '' && shard.life !== this.#life) this.#setUp.onDoubt()
+    this.#life = shard.life
   }
 
   #check(): Promise<void> {

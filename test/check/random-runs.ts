@@ -1,8 +1,8 @@
-import { whileSearching } from '../../src/check/context.ts'
-import { modelOf } from '../../src/check/model.ts'
 import { encodeChoices } from '../../src/check/result.ts'
 import { planOf } from '../../src/check/scenario.ts'
 import { searchAtRandom } from '../../src/check/search.ts'
+import { whileSearching } from '../../src/check/simulation/context.ts'
+import { modelOf } from '../../src/check/simulation/model.ts'
 
 /**
  * Runs random schedules, one for each seed from `firstSeed` on, and stops at the first violation. After each of the

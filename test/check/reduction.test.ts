@@ -1,13 +1,13 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { checkPattern } from '../../src/check/catalogue.ts'
-import { whileSearching } from '../../src/check/context.ts'
-import { modelOf, withProcesses } from '../../src/check/model.ts'
 import { PatternRun } from '../../src/check/pattern-run.ts'
 import { PATTERNS } from '../../src/check/patterns.ts'
 import { planOf } from '../../src/check/scenario.ts'
 import { searchAll } from '../../src/check/search.ts'
 import { SHIPPED } from '../../src/check/shipped/index.ts'
+import { whileSearching } from '../../src/check/simulation/context.ts'
+import { modelOf, withProcesses } from '../../src/check/simulation/model.ts'
 import { cacheAside, invalidatesBeforeCommit } from './apps.ts'
 
 async function count(model, reduction) {

@@ -27,7 +27,7 @@ async function start(t, { clientName = CLIENTS[0], at = address, db = { total: 0
     flushEvery: false,
   })
   const losses = () =>
-    app.errors.filter(({ code }) => code === 'INCREMENTS_LOST').map(({ message }) => +/up to (\d+)/.exec(message)[1])
+    app.errors.flatMap(({ message }) => /lost data, with up to (\d+)/.exec(message)?.slice(1).map(Number) ?? [])
   return { ...app, counter, db, losses }
 }
 
@@ -87,6 +87,22 @@ test('a process that has gone quiet reports what a FLUSHALL took', async (t) => 
   await until(() => losses().length > 0)
   await counter.increment(1)
   assert.deepEqual(losses(), [3])
+})
+
+test('a process that flushes reports a FLUSHALL that took the increments of one that has ended', async (t) => {
+  const [writer, flusher] = [await start(t), await start(t)]
+  await writer.counter.increment(1)
+  await flusher.counter.flush()
+  await writer.counter.increment(1)
+  await writer.cache.close()
+  assert.deepEqual(flusher.errors, [])
+  await server.command('FLUSHALL')
+  await flusher.counter.flush()
+  await flusher.counter.flush()
+  assert.deepEqual(
+    flusher.errors.map(({ code }) => code),
+    ['INCREMENTS_LOST'],
+  )
 })
 
 test('a rollback that keeps the batch but not its last increment fails the flush', async (t) => {

@@ -1,5 +1,7 @@
 /** Questions to the catalog. They are asked on the application's connection, so that names resolve as they do there. */
+
 import { FIRST_USER_OID, quoteName, quoteText } from '../../base/postgres.ts'
+import { RELATION_VERSIONS, TYPE_VERSIONS } from '../../base/table-fingerprint.ts'
 import type { FactsByKind, RelationFacts } from '../analysis/facts.ts'
 import { MAY_COMMIT } from '../analysis/statement.ts'
 import { COLUMN_TYPE, familyOf, keyTypeOf, readArguments, triggerArgumentsOf } from './objects.ts'
@@ -109,26 +111,22 @@ export const staysInTransactionQuery = (procedure: string): string => `
   SELECT bool_and(lanname IN ('sql', 'plpgsql') AND prosrc !~* ${quoteText(MAY_COMMIT)})
   FROM pg_catalog.pg_proc JOIN pg_catalog.pg_language l ON l.oid = prolang WHERE proname = ${quoteText(procedure)}`
 
-/**
- * Changes with every DDL that could change a result. A row's `xmin` also shows a change that has been undone since,
- * such as a trigger that was disabled for a while.
- */
+/** Changes with every DDL that could change a result, even one undone since, such as disabling a trigger for a while. */
 export const fingerprintQuery = (schema: string): string => `
   WITH lasting AS (SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'),
   triggers AS (
     SELECT t.oid, t.xmin, tgrelid FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
     WHERE pronamespace = to_regnamespace('${schema}')),
   relations AS (
-    SELECT oid, xmin, relname, relnamespace,
+    SELECT oid, relname, relnamespace,
       relkind IN ('v', 'c') OR oid IN (SELECT tgrelid FROM triggers) OR relnamespace = to_regnamespace('${schema}') AS matters
     FROM pg_class WHERE oid >= ${FIRST_USER_OID} AND relpersistence <> 't' AND relkind NOT IN ('i', 'I', 't', 'S'))
   SELECT sum(hashtextextended(part, 0)) FROM (
     SELECT concat('n', oid, ' ', xmin) FROM lasting
     UNION ALL SELECT concat('g', oid, ' ', xmin) FROM triggers
-    UNION ALL SELECT concat('c', oid, relname, relnamespace, ' ', CASE WHEN matters THEN xmin END) FROM relations
-    UNION ALL SELECT concat('a', attrelid, ' ', attnum, ' ', xmin) FROM pg_attribute
-      WHERE attrelid = ANY (ARRAY(SELECT oid FROM relations WHERE matters)) AND attnum > 0
-    UNION ALL SELECT concat('w', oid, ' ', xmin) FROM pg_rewrite WHERE ev_class IN (SELECT oid FROM relations WHERE matters)
+    UNION ALL SELECT concat('c', oid, relname, relnamespace) FROM relations
+    UNION ALL SELECT version FROM (SELECT oid AS id FROM relations WHERE matters) watched, ${RELATION_VERSIONS}
+    UNION ALL SELECT version FROM (SELECT DISTINCT enumtypid AS id FROM pg_enum) enums, ${TYPE_VERSIONS}
     UNION ALL SELECT concat('i', inhrelid, ' ', xmin) FROM pg_inherits WHERE inhparent IN (SELECT oid FROM relations)
     UNION ALL SELECT concat('p', oid, ' ', xmin) FROM pg_proc
       WHERE oid >= ${FIRST_USER_OID} AND pronamespace IN (SELECT oid FROM lasting)
@@ -137,7 +135,6 @@ export const fingerprintQuery = (schema: string): string => `
     UNION ALL SELECT concat('o', oid, ' ', xmin) FROM pg_operator WHERE oid >= ${FIRST_USER_OID}
     UNION ALL SELECT concat('k', oid, ' ', xmin) FROM pg_cast WHERE oid >= ${FIRST_USER_OID}
     UNION ALL SELECT concat('l', oid, ' ', xmin) FROM pg_collation WHERE oid >= ${FIRST_USER_OID}
-    UNION ALL SELECT concat('e', oid, ' ', xmin) FROM pg_enum
     UNION ALL SELECT concat('s', srrelid) FROM pg_subscription_rel
     UNION ALL SELECT concat('m', roleid, ' ', member, ' ', xmin) FROM pg_auth_members
     UNION ALL SELECT concat('r', oid, rolname, rolsuper, rolinherit) FROM pg_roles

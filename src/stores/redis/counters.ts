@@ -15,8 +15,8 @@ export function redisCounters(router: Router, keyPrefix: string): CounterStore {
     ): Promise<AdditionReply> {
       const args = [writer, `${serial}`, `${answeredSerial}`, `${limit}`]
       for (const [field, by] of amounts) args.push(field, `${by}`)
-      const [outcome, keptSerial, ...batches] = (await onKey<unknown[]>(ADD_COUNTS, key, args)).map(String)
-      return { outcome: outcome as AdditionReply['outcome'], shard: { keptSerial: Number(keptSerial), batches } }
+      const [outcome, keptSerial, life, ...batches] = (await onKey<unknown[]>(ADD_COUNTS, key, args)).map(String)
+      return { outcome: outcome as AdditionReply['outcome'], shard: { keptSerial: Number(keptSerial), life, batches } }
     },
 
     async readCounts(key: string, field: string): Promise<PendingBatch[]> {

@@ -5,7 +5,8 @@ import { growingScript, vitalScript } from './script.ts'
  * A shard of write-behind counters is one hash, without expiry. Its content is the user's data, so every later release
  * must read this format.
  *
- *     state            JSON: format (1), batches (oldest first: id, stamp, openedAt, size, flusher, leaseUntil)
+ *     state            JSON: format (1), batches (oldest first: id, stamp, openedAt, size, flusher, leaseUntil) and,
+ *                      optionally, born
  *     <batch>|<field>  an amount
  *     @<writer>        its last serial; the time of it; `refused`, `declined`, `opened` or the stamp of the batch that it
  *                      joined; and, optionally, that addition's answered serial and kept serial
@@ -20,7 +21,7 @@ local function saveState() redis.call('HSET', key, 'state', cjson.encode(state))
 
 /**
  * ARGV: stamp, writer, serial, answered serial, limit, then field and amount by turns. Reply: the outcome, the kept
- * serial, then the ids of the pending batches.
+ * serial, the shard's life or '', then the ids of the pending batches.
  */
 export const ADD_COUNTS = growingScript(`${SHARD}
 local writer = '@' .. ARGV[2]
@@ -29,8 +30,8 @@ local serial, outcome, answered, kept =
 -- A gap stays on record until the writer has had a reply, or an addition whose reply is lost would hide it.
 if answered ~= ARGV[4] then kept = serial end
 local function reply(result)
-  local list = { result, kept }
-  for i, batch in ipairs(batches) do list[i + 2] = batch.id end
+  local list = { result, kept, state.born and stamp .. state.born or '' }
+  for i, batch in ipairs(batches) do list[i + 3] = batch.id end
   return list
 end
 if #ARGV == 5 or tonumber(ARGV[3]) < tonumber(serial) then return reply('added') end
@@ -67,7 +68,7 @@ for _, each in ipairs(batches) do size = size + each.size end
 if added > 0 and size + added > tonumber(ARGV[5]) then return turnAway('refused') end
 
 if outcome == 'opened' then batches[#batches + 1] = batch end
-batch.size = batch.size + added
+batch.size, state.born = batch.size + added, state.born or batch.id
 local update = { 'state', cjson.encode(state), writer, note(outcome) }
 for i, field in ipairs(fields) do
   update[2 * i + 3], update[2 * i + 4] = field, string.format('%d', (amounts[i] or 0) + ARGV[2 * i + 5])

@@ -1,8 +1,8 @@
-import { GUARD_MS } from '../contract/tags.ts'
-import { RENEW_GUARDS_EVERY_MS } from '../write/guards.ts'
-import type { Judge } from './judge.ts'
+import { GUARD_MS } from '../../contract/tags.ts'
+import { RENEW_GUARDS_EVERY_MS } from '../../write/guards.ts'
+import type { Judge } from '../judge.ts'
+import type { Fault, Plan } from '../scenario.ts'
 import type { Clock, Exchange, Remote, SimulatedProcess } from './process.ts'
-import type { Fault, Plan } from './scenario.ts'
 import { EVERYTHING, type SimulatedServer } from './server.ts'
 import { keyName } from './store-calls.ts'
 

@@ -1,7 +1,7 @@
 /** The async context of simulated code. One storage serves every run, since a run that is abandoned never ends. */
 import { AsyncLocalStorage, createHook } from 'node:async_hooks'
 import { nextTick } from 'node:process'
-import type { AsyncContext, CapturedContext } from '../base/runtime.ts'
+import type { AsyncContext, CapturedContext } from '../../base/runtime.ts'
 
 interface Frame {
   readonly owner?: object

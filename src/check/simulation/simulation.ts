@@ -4,13 +4,14 @@
  *
  * Time passes by itself only while a caller waits and nothing is in flight. Anything slower is the fault `pause`.
  */
+
+import type { Call } from '../judge.ts'
+import { type Plan, type Sequence, uncontrolled } from '../scenario.ts'
+import type { Problem, Run } from '../search.ts'
+import type { Step } from '../timeline.ts'
 import { possibleFaults } from './faults.ts'
-import type { Call } from './judge.ts'
 import type { SimulatedProcess } from './process.ts'
-import { type Plan, type Sequence, uncontrolled } from './scenario.ts'
-import type { Problem, Run } from './search.ts'
 import { type Caller, type Setting, SimulatedSystem } from './system.ts'
-import type { Step } from './timeline.ts'
 
 type Order = readonly (readonly [process: SimulatedProcess, calls: readonly string[]])[]
 

@@ -1,8 +1,8 @@
-import type { Runtime } from '../base/runtime.ts'
-import type { Cache } from '../contract/api.ts'
+import type { Runtime } from '../../base/runtime.ts'
+import type { Cache } from '../../contract/api.ts'
+import { badScenario } from '../scenario.ts'
 import { capture, detached, newContext } from './context.ts'
 import type { Past } from './past.ts'
-import { badScenario } from './scenario.ts'
 
 export interface Clock {
   now: number

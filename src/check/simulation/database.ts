@@ -1,7 +1,7 @@
-import { parseDuration } from '../base/duration.ts'
+import { parseDuration } from '../../base/duration.ts'
+import type { Database, Queries, Row, Rows, Transaction } from '../scenario.ts'
+import { copyOf, show, showAll, textOf } from '../text.ts'
 import type { Clock, SimulatedProcess } from './process.ts'
-import type { Database, Queries, Row, Rows, Transaction } from './scenario.ts'
-import { copyOf, show, showAll, textOf } from './text.ts'
 
 /** The database as one commit left it. */
 export interface Version {

@@ -1,12 +1,12 @@
-import { internalsOf } from '../cache/internals.ts'
-import type { Oracle, Truth } from './judge.ts'
+import { internalsOf } from '../../cache/internals.ts'
+import type { Oracle, Truth } from '../judge.ts'
+import { badScenario, type Plan } from '../scenario.ts'
+import type { Model } from '../search.ts'
+import { show, textOf } from '../text.ts'
 import { Past } from './past.ts'
 import type { SimulatedProcess } from './process.ts'
-import { badScenario, type Plan } from './scenario.ts'
-import type { Model } from './search.ts'
 import { Simulation } from './simulation.ts'
 import { KINDS, type Setting, type SimulatedSystem } from './system.ts'
-import { show, textOf } from './text.ts'
 
 /** What happened in at least one schedule. A check that never saw a hit has shown little. */
 export type Sight = 'hit' | 'near hit' | 'refused fill' | 'shared load' | 'filtered' | 'lost guard'

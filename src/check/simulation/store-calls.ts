@@ -1,8 +1,8 @@
-import type { EntryChange, EntryRef, Fill, LeaseRequest, LeaseResult, Reply } from '../contract/entries.ts'
-import { isGeneration, prefixOf, TAG_PREFIX } from '../contract/layout.ts'
-import type { StoreSession } from '../contract/store.ts'
-import type { Pin } from '../contract/tags.ts'
-import { tagText } from '../tags/names.ts'
+import type { EntryChange, EntryRef, Fill, LeaseRequest, LeaseResult, Reply } from '../../contract/entries.ts'
+import { isGeneration, prefixOf, TAG_PREFIX } from '../../contract/layout.ts'
+import type { StoreSession } from '../../contract/store.ts'
+import type { Pin } from '../../contract/tags.ts'
+import { tagText } from '../../tags/names.ts'
 
 export type StoreCall = Exclude<keyof StoreSession, 'acknowledge' | 'close' | 'layout' | 'stopListening'>
 
