@@ -12,7 +12,7 @@ const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: { short: { type: 'boolean' }, profile: { type: 'boolean' } },
 })
-const [ROUNDS, ROUND_MS] = flags.short ? [3, 400] : [5, 1_500]
+const [ROUNDS, ROUND_MS, WARM_UP_MS] = flags.short ? [3, 400, 3_000] : [5, 1_000, 4_000]
 const ORMS =
   flags.short && positionals.length === 0
     ? ['pg', 'Drizzle']
@@ -56,7 +56,7 @@ for (const { name, work, callers, target, isDistant } of CASES) {
     for (const round of range(ROUNDS + 1)) {
       for (const turn of range(remotes.length, round)) {
         const lane = turn % remotes.length
-        const figures = await remotes[lane].call('run', round === 0 ? Math.max(1_200, ROUND_MS) : ROUND_MS)
+        const figures = await remotes[lane].call('run', round === 0 ? WARM_UP_MS : ROUND_MS)
         if (round > 0) turns[lane].push(figures)
       }
     }

@@ -77,6 +77,7 @@ export class StoreClient {
   }
 
   get isUp(): boolean {
+    if (!this.layout?.isSharded) return this.#home.isUp
     return this.partitions().every((partition) => this.shardOfPartition(partition).isUp)
   }
 
