@@ -41,7 +41,7 @@ const program = new Command('npm run bench --')
   .addOption(
     new Option('--record', 'keep the results in bench/results.jsonl').conflicts(['quick', 'lane', 'value', 'profile']),
   )
-  .option('--page', 'only write the tables and chart of docs/performance.md from the results that are kept')
+  .option('--page', 'only write the tables of docs/performance.md and bench/README.md from the results that are kept')
   .option('--list', 'name the cases')
   .option('--json', 'print every sample as JSON')
   .parse()

@@ -13,7 +13,7 @@ import speed from './speed.ts'
 import tagsSize from './tags-size.ts'
 import values from './values.ts'
 
-/** Each is a table of docs/performance.md. */
+/** Each is a table of docs/performance.md or of the README here. */
 export const GROUPS = {
   speed,
   mixes,

@@ -4,18 +4,22 @@ import { readResults } from './results.ts'
 import { sections } from './tables.ts'
 
 const PAGE = new URL('../../docs/performance.md', import.meta.url)
+const FURTHER = new URL('../README.md', import.meta.url)
 const CHART = new URL('../../docs/performance.svg', import.meta.url)
 
 export function writePage(): void {
   const results = readResults()
-  let page = readFileSync(PAGE, 'utf8')
   for (const [name, text] of Object.entries(sections(results))) {
+    const file = ['calls', 'values', 'growth', 'other'].includes(name) ? FURTHER : PAGE
+    const page = readFileSync(file, 'utf8')
     const between = new RegExp(`(?<=<!-- ${name} -->\n).*?(?=<!-- /${name} -->)`, 's')
     if (!between.test(page))
-      throw new Error(`docs/performance.md lacks the markers <!-- ${name} --> and <!-- /${name} -->.`)
-    page = page.replace(between, () => text && `${text}\n`)
+      throw new Error(`${file.pathname} lacks the markers <!-- ${name} --> and <!-- /${name} -->.`)
+    writeFileSync(
+      file,
+      page.replace(between, () => text && `${text}\n`),
+    )
   }
-  writeFileSync(PAGE, page)
 
   const bars = results.flatMap(({ title, comparisons: [first] }) =>
     first?.peer && first.atLeast ? { ...first, title } : [],

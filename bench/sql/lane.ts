@@ -1,16 +1,18 @@
-// One application process, on plain pg, through the cache, or with Drizzle's own cache.
+// One application process: on plain pg, through the cache, or in a set-up to compare with.
 import { Redis } from 'ioredis'
 import { APPS, ownPg } from '../../test/sql/orms/apps.ts'
 import { range, zipf } from '../harness/numbers.ts'
 import { profiled } from '../harness/profile.ts'
 import { drizzleCache } from './drizzle-cache.ts'
+import { rememberingPg } from './limit.ts'
 
 export const USERS = 1_000
 const WRITE_EVERY = 100
 const BY_ID = 'SELECT id, name FROM users WHERE id = $1'
 
 export interface LaneOptions {
-  readonly cache: 'none' | 'unstale' | 'drizzle'
+  /** The `limit` of a write is plain pg in a transaction, with the triggers. */
+  readonly cache: 'none' | 'unstale' | 'limit' | 'drizzle' | 'triggers'
   /** A name in `APPS` or in `STATEMENTS`. */
   readonly work: string
   readonly callers: number
@@ -35,9 +37,20 @@ async function cachedDriver({ redisUrl, prefix, url }: LaneOptions) {
   return cachedPg(cache, { driver: ownPg })
 }
 
+/** Two round trips, which is the least that leaves time for a guard before the commit. */
+async function inTransaction(pool, [text, values]): Promise<void> {
+  const client = await pool.connect()
+  await client.query(`BEGIN; ${text.replace(/\$(\d)/g, (_, number) => client.escapeLiteral(`${values[number - 1]}`))}`)
+  await client.query('COMMIT')
+  client.release()
+}
+
 export async function serve(options: LaneOptions) {
   const { work, callers, url } = options
-  const driver = options.cache === 'unstale' ? await cachedDriver(options) : ownPg
+  const isWriteLimit = options.cache === 'limit' && work === 'write'
+  const cached =
+    ['unstale', 'triggers'].includes(options.cache) || isWriteLimit ? await cachedDriver(options) : undefined
+  const driver = options.cache === 'unstale' ? cached : options.cache === 'limit' ? rememberingPg(ownPg) : ownPg
   const cache = options.cache === 'drizzle' ? drizzleCache(new Redis(options.redisUrl)) : undefined
   const app = work in APPS ? await APPS[work](driver, url, { cache }) : undefined
   const pool = new driver.Pool({ connectionString: url })
@@ -51,6 +64,7 @@ export async function serve(options: LaneOptions) {
 
   async function step(): Promise<void> {
     const turn = ++count
+    if (isWriteLimit) return inTransaction(pool, STATEMENTS.write(turn))
     if (!app) return pool.query(...STATEMENTS[work](turn))
     const id = 1 + draw()
     if (turn % WRITE_EVERY === 0 && !writing.has(id)) {
@@ -98,7 +112,7 @@ export async function serve(options: LaneOptions) {
     /** Reads every user, as an application that has been up for a while has. */
     async warm() {
       if (!app) while (count < 1_000) await step()
-      if (!app || options.cache !== 'unstale') return
+      if (!app || !['unstale', 'limit'].includes(options.cache)) return
       await Promise.all(
         range(callers).map(async (caller) => {
           for (let id = caller + 1; id <= USERS; id += callers)

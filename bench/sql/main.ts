@@ -12,7 +12,7 @@ const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: { short: { type: 'boolean' }, profile: { type: 'boolean' } },
 })
-const [ROUNDS, ROUND_MS, WARM_UP_MS] = flags.short ? [3, 400, 3_000] : [5, 1_000, 4_000]
+const [ROUNDS, ROUND_MS, WARM_UP_MS] = flags.short ? [3, 400, 3_000] : [3, 1_000, 4_000]
 const ORMS =
   flags.short && positionals.length === 0
     ? ['pg', 'Drizzle']
@@ -38,11 +38,14 @@ const distant = { url: await relay.call('relay', postgres.url), redisUrl: await 
 let databases = 0
 
 console.log(
-  '| Case | Plain pg, ops/s | unstale, ops/s | Ratio | Target | Reads spared | Stale reads |\n|---|---|---|---|---|---|---|',
+  '| Case | Plain pg, ops/s | unstale, ops/s | Ratio | Target | Limit | Reads spared | Stale reads |\n|---|---|---|---|---|---|---|---|',
 )
 for (const { name, work, callers, target, isDistant } of CASES) {
   const lanes: LaneOptions[] = []
-  for (const cache of ['none', 'unstale', ...(work === 'Drizzle' ? ['drizzle'] : [])]) {
+  const others = { hit: [], pass: [], miss: [], write: ['limit', 'triggers'], Drizzle: ['limit', 'drizzle'] }[work] ?? [
+    'limit',
+  ]
+  for (const cache of ['none', 'unstale', ...others]) {
     // A database for each lane, so that only ours has triggers.
     const prefix = `bench${++databases}`
     await postgres.query(`CREATE DATABASE ${prefix} TEMPLATE postgres`)
@@ -60,15 +63,22 @@ for (const { name, work, callers, target, isDistant } of CASES) {
         if (round > 0) turns[lane].push(figures)
       }
     }
-    const [plain, ours, peer] = turns.map((all) => ({
+    const [plain, ours, limit, other] = turns.map((all) => ({
       rate: median(all.map(({ rate }) => rate)),
       spared: median(all.map(({ spared }) => spared)),
       stale: all.at(-1).stale,
     }))
     const row = (label, { rate, stale }, ...rest) =>
       console.log(`| ${[label, ...[plain.rate, rate, rate / plain.rate].map(show), ...rest, stale].join(' | ')} |`)
-    row(name, ours, target, work === 'write' ? '' : `${Math.round(100 * ours.spared)}%`)
-    if (peer) row(`${name}, with Drizzle's own cache instead`, peer, '', '')
+    row(
+      name,
+      ours,
+      target,
+      limit ? show(limit.rate / plain.rate) : '',
+      work === 'write' ? '' : `${Math.round(100 * ours.spared)}%`,
+    )
+    if (other)
+      row(`${name}, ${work === 'write' ? 'plain pg with the triggers' : "Drizzle's own cache"}`, other, '', '', '')
     if (ours.stale > 0) process.exitCode = 1
     if (flags.profile) await remotes[1].call('profile', 3_000)
   })
