@@ -14,6 +14,7 @@ export type ErrorCode =
   | 'FILTER_FAILED'
   | 'FLUSH_FAILED'
   | 'INCREMENTS_LOST'
+  | 'INCREMENTS_IN_DOUBT'
   | 'LATER_FORMAT'
   | 'STALE_VALUE'
   | 'SAMPLE_FAILED'

@@ -312,6 +312,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
     let request: Request | undefined
     const result = new Promise((resolve, reject) => {
       request = this.#request(policy, id, text, this.#caller(policy, resolve, reject, scope), 0)
+      request.mayAbort = signal !== undefined
       this.#core.reader.submit(request)
     })
     return signal ? abortable(result, signal, () => request?.abort(signal.reason)) : result
@@ -344,6 +345,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
       this.#core.reader.submitAll(requests)
     })
     if (!signal) return result
+    for (const request of requests) request.mayAbort = true
     return abortable(result, signal, () => {
       for (const request of requests) request.abort(signal.reason)
     })

@@ -32,19 +32,27 @@ export class Crowds {
     this.#release = release
   }
 
-  form(leader: Request): void {
-    const { name, state } = leader
-    // A result that is not kept reaches only those who have seen its lease.
-    if (!state.keepsResults || !isOrdinary(leader) || this.#byName.has(name)) return
+  /** The requests are about to ask for the lease of one id. */
+  form(requests: readonly Request[]): void {
+    // A load whose own callers have all given up is aborted, whoever follows them.
+    const leader = requests.length > 1 && requests.find((request) => isOrdinary(request) && !request.mayAbort)
+    if (!leader || this.#byName.has(leader.name)) return
+    const { name } = leader
     const disperse = (): void => {
       leader.onSettled = undefined
       this.#byName.delete(name)
       crowd.deadline?.cancel()
+      // They were there while that lease stood, so they may take what it hands over.
+      for (const follower of crowd.followers) follower.awaited = leader.awaited
       if (crowd.followers.length > 0) this.#release(crowd.followers)
     }
     const crowd: Crowd = { followers: [], deadline: undefined, disperse }
     leader.onSettled = disperse
     this.#byName.set(name, crowd)
+  }
+
+  takeFollowers(name: string): Request[] {
+    return this.#byName.get(name)?.followers.splice(0) ?? []
   }
 
   /** Says whether the request is now waiting. None does so twice. */

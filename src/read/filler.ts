@@ -31,18 +31,25 @@ interface PendingFill extends Fill {
   readonly loaded: Loaded | undefined
 }
 
+/** The earlier steps of a read, which the end of a load sends requests back to. */
+export interface Earlier {
+  readAgain(request: Request): void
+  /** Undefined if nobody is waiting behind the load. */
+  showLease(load: SharedLoad): Promise<void> | undefined
+}
+
 export class Filler {
   /** Loads whose callers have their result, and whose fill has not ended. */
   answeredEarly = 0
   readonly #parts: Parts
-  readonly #readAgain: (request: Request) => void
+  readonly #earlier: Earlier
   readonly #endLoad: (load: SharedLoad) => void
   readonly #fills: Batcher<PendingFill, Shard>
   readonly #onDrained: (() => void)[] = []
 
-  constructor(parts: Parts, readAgain: (request: Request) => void, endLoad: (load: SharedLoad) => void) {
+  constructor(parts: Parts, earlier: Earlier, endLoad: (load: SharedLoad) => void) {
     this.#parts = parts
-    this.#readAgain = readAgain
+    this.#earlier = earlier
     this.#endLoad = endLoad
     this.#fills = new Batcher(parts.client, this.#send, { isEager: !parts.client.isEmbedded })
   }
@@ -74,7 +81,6 @@ export class Filler {
       return
     }
     const { draft } = loaded
-    state.keepsResults = state.keepsResults !== false && (draft.ttlMs > 0 || dependencies.isSpoiled)
     const needsFence = draft.names.tags.length > 0 || state.seams.afterLoad
     if (!draft.data && !(lease && state.seams.afterLoad)) {
       this.#giveUp(loaded, 'unknown')
@@ -87,7 +93,9 @@ export class Filler {
       // The fill then shares a write to the socket with the caller's next call.
       this.#fills.gather()
     }
-    if (needsFence) void this.#fence(loaded)
+    const showing = draft.ttlMs === 0 ? this.#earlier.showLease(load) : undefined
+    if (showing) void showing.then(() => this.#fence(loaded))
+    else if (needsFence) void this.#fence(loaded)
     else this.#fill(loaded)
     if (load.isAnswered) this.#answerEarly(loaded)
   }
@@ -172,7 +180,7 @@ export class Filler {
     for (const request of load.everyone) {
       request.needsPrimary = true
       if (request.purpose === 'refresh') request.resolve(undefined)
-      else this.#readAgain(request)
+      else this.#earlier.readAgain(request)
     }
   }
 
@@ -206,7 +214,7 @@ export class Filler {
       if (this.#suitsLateJoiner(request, loaded, outcome)) this.#answer(request, loaded, outcome)
       else {
         request.turns++
-        this.#readAgain(request)
+        this.#earlier.readAgain(request)
       }
     }
   }
@@ -249,19 +257,19 @@ export class Filler {
       return
     }
     if (onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) {
-      this.#readAgain(request)
+      this.#earlier.readAgain(request)
       return
     }
     const outer = request.passOn()
     outer?.include(draft.dependencies)
     outer?.endBy(draft.ttlMs > 0 && load.lease ? load.lease.askedAt + draft.ttlMs : Number.NEGATIVE_INFINITY)
     if (outcome !== 'stored') outer?.doNotStore()
-    try {
-      if (give) request.onLoaded?.(give())
-      request.resolve(give ? give() : draft.value)
-    } catch (error) {
-      request.reject(error)
-    }
+    if (!give) request.resolve(draft.value)
+    else
+      request.resolveWith(() => {
+        request.onLoaded?.(give())
+        return give()
+      })
   }
 }
 

@@ -55,7 +55,7 @@ export class Leases {
     if (misses.length === 0) return
     const { runtime, fence, watermarks } = this.#parts
     const loads = SharedLoad.perId(misses)
-    for (const { first, requests } of loads) if (requests.length > 1) this.#crowds.form(first)
+    for (const { requests } of loads) this.#crowds.form(requests)
     const exchange = this.#hits.begin(misses)
     const { versions, mark } = exchange
     const terms = { nonce: runtime.uniqueId(), leaseMs: LEASE_MS }
@@ -104,6 +104,12 @@ export class Leases {
     this.#loads.launch(toLoad)
     if (waiting.length > 0) this.#poll(waiting, endings, versions.sentAt)
     if (offered.length > 0) await this.#takeOffered(offered, found, exchange)
+  }
+
+  /** Has those who wait behind a load see its lease, which they must to be handed a result that is not kept. */
+  showLease({ first }: SharedLoad): Promise<void> | undefined {
+    const followers = this.#crowds.takeFollowers(first.name).filter(({ isSettled }) => !isSettled)
+    return followers.length > 0 ? this.#parts.runtime.detached(() => this.acquire(followers)) : undefined
   }
 
   #withoutPrivate(misses: Request[]): Request[] {

@@ -5,6 +5,7 @@
 import { LRUCache } from 'lru-cache'
 import { UnstaleError } from '../base/errors.ts'
 import { groupBy } from '../base/group.ts'
+import type { Copier } from '../codec/copy.ts'
 import { type Names, NO_NAMES, readGeneration, readNames, readTtl, readVersion, readWindow } from '../codec/entry.ts'
 import type { Stored } from '../contract/entries.ts'
 import { readEntries, type TrustedGenerations, Versions } from '../tags/versions.ts'
@@ -43,7 +44,10 @@ export class Reader {
   constructor(parts: Parts) {
     const { client } = parts
     this.#parts = parts
-    this.loads = new SharedLoads(parts, this.#readAgain)
+    this.loads = new SharedLoads(parts, {
+      readAgain: this.#readAgain,
+      showLease: (load) => this.leases.showLease(load),
+    })
     this.#crowds = new Crowds(parts.runtime, this.#release)
     const hits = { begin: this.#begin, serve: this.#serve, readAgain: this.#readAgain }
     this.leases = new Leases(parts, this.loads, this.#crowds, hits)
@@ -108,7 +112,7 @@ export class Reader {
     }
     if (request.missedAt === undefined) state.stats.nearHits++
     this.#countHit(request)
-    request.resolve(valueOfCopy(copy))
+    request.resolveWith(() => valueOfCopy(copy))
   }
 
   /** A store in this process needs no batch for a hit. */
@@ -259,7 +263,16 @@ export class Reader {
     const near =
       policy.nearBytes > 0 && purpose !== 'look' && answeredAt < dueAt && readTtl(data) > 0 ? state.near : undefined
     const keeps = near?.want(request, names, mark, mark)
-    const give = keeps || policy.frozen || request.twins ? this.#parts.codec.share(value, policy.frozen) : undefined
+    let give: Copier | undefined
+    let own = value
+    try {
+      give = keeps || policy.frozen || request.twins ? this.#parts.codec.share(value, policy.frozen) : undefined
+      if (give) own = give()
+    } catch {
+      // A custom type's `encode` may refuse what another release stored. The load that follows replaces it.
+      request.rejected = stored.token
+      return
+    }
     if (keeps && give) near?.keep(request, { give, names, encodedBytes: data.length, loadedAt, expiresAt: dueAt })
     const dependencies = request.passOn()
     if (dependencies) {
@@ -274,11 +287,10 @@ export class Reader {
     if (give && request.twins) {
       for (const twin of request.twins) {
         if (!twin.isSettled) this.#countHit(twin)
-        twin.resolve(give())
+        twin.resolveWith(give)
       }
       request.twins = undefined
     }
-    const own = give ? give() : value
     if (!request.neverLoads) request.resolve(own)
     else {
       const { token } = stored

@@ -121,6 +121,8 @@ export class Request implements EntryRef {
   twins: Request[] | undefined
   /** It has waited in a crowd. */
   hasFollowed = false
+  /** Its caller has given a signal. */
+  mayAbort = false
   onSettled: (() => void) | undefined
 
   constructor(state: State, policy: Policy, id: unknown, idText: string, caller: Caller, index: number) {
@@ -193,6 +195,15 @@ export class Request implements EntryRef {
     this.caller = undefined
     caller?.resolve(value, this.#index)
     this.onSettled?.()
+  }
+
+  /** Making a copy runs the user's own types, which may throw. */
+  resolveWith(copy: () => unknown): void {
+    try {
+      this.resolve(copy())
+    } catch (error) {
+      this.reject(error)
+    }
   }
 
   reject(error: unknown): void {

@@ -4,7 +4,7 @@ import { Batcher } from '../transport/batcher.ts'
 import { ignoreFault, type Shard } from '../transport/client.ts'
 import { Deadlines } from '../transport/deadlines.ts'
 import { breaksCycle } from './cycles.ts'
-import { Filler } from './filler.ts'
+import { type Earlier, Filler } from './filler.ts'
 import { LoaderCalls } from './loader-calls.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
@@ -19,7 +19,7 @@ const MAX_LOADS_PER_ID = 2
 export class SharedLoads {
   readonly filler: Filler
   readonly #parts: Parts
-  readonly #readAgain: (request: Request) => void
+  readonly #earlier: Earlier
   /** The loads of each id, oldest first. Only the last can still be waiting to start. */
   readonly #lines = new Map<string, SharedLoad[]>()
   readonly #calls: LoaderCalls
@@ -27,11 +27,11 @@ export class SharedLoads {
   readonly #renewalTimes: Deadlines
   #renewal: Timer | undefined
 
-  constructor(parts: Parts, readAgain: (request: Request) => void) {
+  constructor(parts: Parts, earlier: Earlier) {
     const { client, runtime } = parts
     this.#parts = parts
-    this.#readAgain = readAgain
-    this.filler = new Filler(parts, readAgain, (load) => this.#end(load))
+    this.#earlier = earlier
+    this.filler = new Filler(parts, earlier, (load) => this.#end(load))
     this.#calls = new LoaderCalls(parts, this.filler)
     this.#renewalTimes = new Deadlines(runtime, RENEW_EVERY_MS, false)
     this.#renewals = new Batcher(client, (leases, shard) =>
@@ -109,7 +109,7 @@ export class SharedLoads {
       const next = line[MAX_LOADS_PER_ID - 1]
       if (next && !next.call) this.#calls.run([next])
     } else this.#lines.delete(load.first.name)
-    for (const request of load.afterFill) this.#readAgain(request)
+    for (const request of load.afterFill) this.#earlier.readAgain(request)
     if (this.#lines.size > 0) return
     this.#renewal?.cancel()
     this.#renewal = undefined

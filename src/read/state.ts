@@ -35,8 +35,6 @@ export class CollectionState<Seams> {
   hasTags = false
   /** Whether its loader has read other entries. Undefined until it has returned in this process. */
   inherits: boolean | undefined
-  /** Whether every result has had a `ttl`. Undefined until its loader has returned in this process. */
-  keepsResults: boolean | undefined
   /** Rises with misses and falls with hits. */
   missScore = 0
   /** In a batch, of a read like the last one answered. Large values go in smaller batches. */

@@ -37,13 +37,14 @@ export class Faults {
       `The store has lost data, with up to ${count} of the increments that this process acknowledged for ${this.#owner}.`,
       LOSS_REMEDY,
     )
-    this.#seenAt.set(this.lastLoss.code, this.#extension.runtime.now())
     this.#extension.report(this.lastLoss)
   }
 
   /** A process that has ended cannot report its own loss. */
   readonly reportDoubt = (): void => {
-    const problem = `The store has lost data or changed its primary, and may lack increments that other processes acknowledged for ${this.#owner}.`
-    this.report(new UnstaleError('INCREMENTS_LOST', problem, LOSS_REMEDY))
+    const problem = `The store has lost data or begun a new replication history, and may lack increments that other processes acknowledged for ${this.#owner}.`
+    this.report(
+      new UnstaleError('INCREMENTS_IN_DOUBT', problem, `${LOSS_REMEDY} A first replica or backup does no harm.`),
+    )
   }
 }

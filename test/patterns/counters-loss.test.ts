@@ -27,7 +27,7 @@ async function start(t, { clientName = CLIENTS[0], at = address, db = { total: 0
     flushEvery: false,
   })
   const losses = () =>
-    app.errors.flatMap(({ message }) => /lost data, with up to (\d+)/.exec(message)?.slice(1).map(Number) ?? [])
+    app.errors.filter(({ code }) => code === 'INCREMENTS_LOST').map(({ message }) => +/up to (\d+)/.exec(message)[1])
   return { ...app, counter, db, losses }
 }
 
@@ -101,7 +101,7 @@ test('a process that flushes reports a FLUSHALL that took the increments of one 
   await flusher.counter.flush()
   assert.deepEqual(
     flusher.errors.map(({ code }) => code),
-    ['INCREMENTS_LOST'],
+    ['INCREMENTS_IN_DOUBT'],
   )
 })
 

@@ -10,16 +10,15 @@ const { server, address, stop } = await startSingle()
 after(stop)
 beforeEach(() => server.command('FLUSHALL'))
 
-/** An application whose loader has returned once, with two readers waiting for a load of id 1 that is held back. */
-async function crowded(t, rows = {}) {
+/** An application with two readers waiting for a load that is held back. */
+async function crowded(t, rows = {}, id = 1, options = undefined) {
   const db = table({ 1: { price: 1 }, 2: { price: 2 } })
   const app = await startApp(t, CLIENTS[0], address, db, { rows: { tags: undefined, ...rows } })
   await app.rows.get(2)
   const held = db.holdNextLoad()
-  const leader = new AbortController()
-  const first = [app.rows.get(1, { signal: leader.signal }).catch(() => 'aborted'), app.rows.get(1)]
+  const first = app.rows.getMany([id, id], options).catch(() => 'aborted')
   await until(() => db.calls.length === 2)
-  return { ...app, db, held, leader, first }
+  return { ...app, db, held, first }
 }
 
 for (const near of [false, true]) {
@@ -27,7 +26,7 @@ for (const near of [false, true]) {
     const { rows, db, held, first, cache } = await crowded(t, { near })
     const later = Array.from({ length: 50 }, () => rows.get(1))
     held.open()
-    const values = await Promise.all([...first, ...later])
+    const values = [...(await first), ...(await Promise.all(later))]
     assert.deepEqual(values, Array(52).fill({ price: 1 }))
     assert.equal(new Set(values).size, 52)
     const { hits, misses } = cache.stats().rows
@@ -40,18 +39,44 @@ for (const near of [false, true]) {
     await rows.invalidate(1)
     assert.deepEqual(await rows.get(1), { price: 10 })
     held.open()
-    await Promise.all(first)
+    await first
     assert.deepEqual(await rows.get(1), { price: 10 })
   })
 }
 
-test('readers go on when the one that they were waiting behind gives up', async (t) => {
-  const { rows, db, held, leader, first } = await crowded(t)
-  const later = rows.get(1)
-  leader.abort()
+test('readers who come while a missing row is loading share that load too', async (t) => {
+  const { rows, db, held, first } = await crowded(t, {}, 3)
+  const later = rows.get(3)
   held.open()
-  assert.deepEqual(await Promise.all([...first, later]), ['aborted', { price: 1 }, { price: 1 }])
-  assert.deepEqual(db.calls, [2, 1])
+  assert.deepEqual([await first, await later, db.calls], [[null, null], null, [2, 3]])
+})
+
+test('a load goes on for a later reader when its first ones give up', async (t) => {
+  const early = new AbortController()
+  const { rows, db, held, first, cache } = await crowded(t, {}, 1, { signal: early.signal })
+  const later = rows.get(1)
+  await until(() => cache.stats().rows.misses === 4)
+  early.abort()
+  held.open()
+  assert.deepEqual([await first, await later, db.calls], ['aborted', { price: 1 }, [2, 1]])
+})
+
+test("another release's value that cannot be copied is a miss, and holds up no other read", async (t) => {
+  class Money {}
+  const release = (value, encode) => {
+    const types = {
+      Money: { is: (one) => one instanceof Money, encode, decode: (data) => Object.assign(new Money(), data) },
+    }
+    const db = { load: () => Object.assign(new Money(), value) }
+    return startApp(t, CLIENTS[0], address, db, { types, rows: { tags: undefined } })
+  }
+  const earlier = await release({ cents: 1 }, ({ cents }) => ({ cents }))
+  await untilHit(earlier.cache, earlier.rows, 1)
+  const { rows } = await release({ cents: 1, unit: 'eur' }, ({ cents, unit }) => ({ cents, unit: unit.toUpperCase() }))
+  assert.deepEqual(
+    (await rows.getMany([1, 1, 2])).map(({ unit }) => unit),
+    ['EUR', 'EUR', 'EUR'],
+  )
 })
 
 test('reads of one id in one turn are one read in Redis, also if the first is aborted', async (t) => {

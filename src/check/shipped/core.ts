@@ -111,7 +111,7 @@ export const CORE: readonly Scenario[] = [
   }),
   onOneRow(undefined, ({ rows }) => ({ reads: { getTwice: () => rows.getMany([1, 1]).then(([, twin]) => twin) } }))(
     'crowd',
-    { processes: { readers: ['getTwice', 'get'], writer: ['invalidate'] }, before: { readers: ['getAnother'] } },
+    { processes: { readers: ['getTwice', 'get'], writer: ['invalidate'] } },
   ),
   plain('other-lease', { processes: { readers: ['get', 'get'], writer: [['invalidate', 'get']] } }),
   retrying('retry', {

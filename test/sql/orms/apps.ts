@@ -2,7 +2,10 @@
  * One small blog on each ORM, set up as the manual says. `migrate` creates the tables with the ORM's own tool, and
  * `drift` lists what that tool would still change. `user` gives a name and then the titles of that user's posts.
  */
+import { execFile } from 'node:child_process'
 import { createRequire } from 'node:module'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
 
 const require = createRequire(import.meta.url)
 
@@ -60,10 +63,14 @@ export const APPS = {
       adapter: new PrismaPg(pool),
       transactionOptions: { maxWait: 60_000, timeout: 60_000 },
     })
+    const migrate = async () => {
+      const script = join(import.meta.dirname, 'prisma-migrate.ts')
+      return Number((await promisify(execFile)(process.execPath, ['--import', 'tsx', script, url])).stdout)
+    }
     return {
       prisma,
-      // Prisma Migrate needs an engine that is not on npm.
-      migrate: () => pool.query(TABLES),
+      migrate,
+      drift: async () => Array(await migrate()).fill('a step'),
       user: async (id) => summary(await prisma.user.findUnique({ where: { id }, include: { posts: true } })),
       rename: (id, name) => prisma.user.update({ where: { id }, data: { name } }),
       remove: (id) => prisma.user.delete({ where: { id } }),
