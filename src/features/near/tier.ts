@@ -25,6 +25,8 @@ const MAX_REMEMBERED_PREFIXES = 1_000
 const LATE_MS = 100
 const FIRST_BACK_OFF_MS = 2_000
 const LONGEST_BACK_OFF_MS = 60_000
+/** One that has then been prompt for this long starts anew, so that an occasional stall costs little. */
+const FORGIVEN_MS = 5_000
 /** A copy that was served this often has paid for its notice. */
 const WORTHWHILE_HITS = 2
 const NEVER = Number.NEGATIVE_INFINITY
@@ -221,7 +223,7 @@ export class NearTier implements Tier, Holder {
 
   #backOff(): void {
     const now = this.client.runtime.now()
-    const isAgain = now < this.#resumesAt + LONGEST_BACK_OFF_MS
+    const isAgain = now < this.#resumesAt + FORGIVEN_MS
     this.#backOffMs = isAgain ? Math.min(2 * this.#backOffMs, LONGEST_BACK_OFF_MS) : FIRST_BACK_OFF_MS
     this.#resumesAt = now + this.#backOffMs
     // Notices that were sent before the leases are back still need their answers.
