@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { setImmediate as nextTurn } from 'node:timers/promises'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Case, Outcome } from '../harness/case.ts'
 import { liveBytes } from '../harness/costs.ts'
 import { median, range, show } from '../harness/numbers.ts'
@@ -48,7 +48,9 @@ export async function serve(setUp: Parameters<typeof openCache>[0]) {
           while (performance.now() < endAt) await tenant.run(`tenant${next >> 4}`, visit, next++)
         }),
       )
-      await nextTurn()
+      // The memory of buffers is freed in the background, after the collection that finds them dead.
+      liveBytes()
+      await sleep(200)
       return { ids: next, bytes: liveBytes() }
     },
   }
