@@ -55,9 +55,13 @@ export interface Subscription {
 /** A dead member's partitions wait for its session to end, and a new partition for the next look at the topic. */
 const TIMINGS = { sessionTimeout: 10_000, heartbeatInterval: 1_000, metadataMaxAge: 10_000, maxWaitTimeInMs: 500 }
 
-/** librdkafka would hand over 32 messages at a time, and rest for a second whenever its queue is full. */
+/**
+ * librdkafka would hand over 32 messages at a time, and rest for a second whenever its queue is full. The client would
+ * hold 1.5 s of messages on the heap, which the garbage collector then copies.
+ */
 const LIBRDKAFKA = {
   'js.consumer.max.batch.size': 1_000,
+  'js.consumer.max.cache.size.per.worker.ms': 100,
   'fetch.queue.backoff.ms': 10,
   'reconnect.backoff.max.ms': 1_000,
 }
