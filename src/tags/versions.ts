@@ -64,8 +64,11 @@ export class Versions {
     const client = this.#client
     const tags = this.#wanted
     this.#wanted = []
-    if (client.layout?.isSharded || tags.length > MAX_BATCH) return this.#scatter(items, tags, operation)
-    return this.#sendTo(client.shardOfPartition(0), items, tags, operation)
+    const shard = client.shardOfEntry(items[0]?.key ?? '')
+    const isOneCall = client.layout?.isSharded
+      ? tags.length === 0 && items.every(({ key }) => client.shardOfEntry(key) === shard)
+      : tags.length <= MAX_BATCH
+    return isOneCall ? this.#sendTo(shard, items, tags, operation) : this.#scatter(items, tags, operation)
   }
 
   /** Like `send`, for a store that answers at once. */
