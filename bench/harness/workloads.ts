@@ -264,8 +264,8 @@ export async function serve(assignment: Assignment) {
   // Only where it is needed: on Node 20, a context slows every promise.
   const inContext = <T>(task: () => Promise<T>) => (assignment.idKind === 'scoped' ? tenant.run('acme', task) : task())
   const emptyBytes = assignment.weighed ? liveBytes() : 0
-  // Twice, since some local tiers keep a value only once they have read it from Redis.
-  for (const _pass of range(near ? 2 : 1)) await inContext(() => forEachId(0, ids, library.get, Math.max(callers, 64)))
+  // Twice, since some local tiers keep a value only once they have read it from Redis, and a fill may lag its read.
+  for (const _pass of range(2)) await inContext(() => forEachId(0, ids, library.get, Math.max(callers, 64)))
   let storedBytes: number | undefined
 
   async function run(ms: number): Promise<Turn> {
