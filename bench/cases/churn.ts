@@ -9,6 +9,8 @@ import { tenant } from '../libraries/ids.ts'
 import { importPublic, openCache } from '../libraries/unstale.ts'
 
 const CALLERS = 32
+/** What is kept for a time grows with the rate, so only a steady rate can give a flat heap. */
+const IDS_PER_SECOND = 400
 const SAMPLES = 12
 const TTL_MS = 1000
 /** Samples of a steady heap differ by about this much. */
@@ -43,11 +45,10 @@ export async function serve(setUp: Parameters<typeof openCache>[0]) {
   return {
     async run(ms: number) {
       const endAt = performance.now() + ms
-      await Promise.all(
-        range(CALLERS).map(async () => {
-          while (performance.now() < endAt) await tenant.run(`tenant${next >> 4}`, visit, next++)
-        }),
-      )
+      while (performance.now() < endAt) {
+        const visits = range(CALLERS).map(() => tenant.run(`tenant${next >> 4}`, visit, next++))
+        await Promise.all([...visits, sleep((1000 * CALLERS) / IDS_PER_SECOND)])
+      }
       // The memory of buffers is freed in the background, after the collection that finds them dead.
       liveBytes()
       await sleep(200)
