@@ -12,9 +12,9 @@ import type {
   WarmOptions,
   WarmProgress,
 } from '../contract/api.ts'
-import { hasDeclaredTags } from '../read/fitness.ts'
+import { copySuitsCall } from '../read/fitness.ts'
 import { type KeptCopy, valueOfCopy } from '../read/near-copies.ts'
-import { type Policy, ttlOf } from '../read/policy.ts'
+import type { Policy } from '../read/policy.ts'
 import { type Caller, keyText, type Parent, Request, type State } from '../read/request.ts'
 import { privateTag } from '../tags/names.ts'
 import { entryTarget, type Target, wholeTarget } from '../write/target.ts'
@@ -213,15 +213,15 @@ export class CacheCollection implements Collection<unknown, unknown> {
     const { near, stats } = this.state
     if (--stats.untilNoted === 0) stats.note(id, scope)
     const copy = near && policy.nearBytes > 0 ? near.find(name) : undefined
-    if (!copy || (policy.isInline && !this.#suits(policy, id, scope, copy))) return undefined
+    if (!copy || (policy.isInline && !copySuitsCall({ policy, id, scope }, copy, this.#core.runtime.now())))
+      return undefined
     const parent = this.parent()
     if (parent) near?.passOn(copy, parent.dependencies)
     stats.hits++
     stats.nearHits++
     if (policy.sample > 0 && this.#core.runtime.random() < policy.sample)
-      this.state.seams.onHit?.(
-        new Request(this.state, policy, copyId(id), `${name}`, this.#caller(policy, ignore, ignore, scope), 0),
-      )
+      this.state.seams.onHit?.(this.#unawaited(policy, id, name, scope))
+    if (copy.beginReload) this.#reload(this.#unawaited(policy, id, name, scope), copy.beginReload())
     return copy
   }
 
@@ -236,13 +236,12 @@ export class CacheCollection implements Collection<unknown, unknown> {
     return load?.isRunning && load.prefix === prefix ? load : undefined
   }
 
-  /** Each call of `getOrLoad` has options of its own. */
-  #suits(policy: Policy, id: unknown, scope: string | undefined, copy: KeptCopy): boolean {
-    const { ttlMs, tags } = policy
-    const ageMs = this.#core.runtime.now() - copy.loadedAt
-    if (!tags && typeof ttlMs === 'number' && ageMs < ttlMs && (copy.source ?? copy.copy ?? null) !== null) return true
-    const value = valueOfCopy(copy)
-    return ageMs < ttlOf(policy, value) && hasDeclaredTags({ policy, id, scope }, value, copy.names)
+  #reload(hit: Request, ended: () => void): void {
+    this.#core.reader.submitAll([hit.again('reload', ended, ended, hit.caller?.context)])
+  }
+
+  #unawaited(policy: Policy, id: unknown, name: string | number, scope: string | undefined): Request {
+    return new Request(this.state, policy, copyId(id), `${name}`, this.#caller(policy, ignore, ignore, scope), 0)
   }
 
   /** The row has changed, so bad options are refused only once it is invalidated. */

@@ -226,7 +226,7 @@ export class Filler {
     if (!near.want(first, names, mark, lease.mark)) return false
     const loadedAt = lease.askedAt
     const expiresAt = dueTime(first.policy, { loadedAt, expiresAt: loadedAt + ttlMs })
-    near.keep(first, { give, names, encodedBytes: data.length, loadedAt, expiresAt })
+    near.keep(first, { give, names, encodedBytes: data.length, loadedAt, expiresAt, mark: lease.mark })
     return true
   }
 
@@ -273,7 +273,8 @@ export class Filler {
   }
 }
 
-const takesAnyOutcome = ({ policy, purpose }: Request): boolean => purpose === 'read' && policy.onOvertaken === 'return'
+const takesAnyOutcome = ({ policy, purpose }: Request): boolean =>
+  purpose === 'reload' || (purpose === 'read' && policy.onOvertaken === 'return')
 
 const actsOnOvertaking = ({ loaded }: PendingFill): boolean =>
   loaded !== undefined && loaded.load.first.policy.onOvertaken !== 'return'

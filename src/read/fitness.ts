@@ -1,6 +1,7 @@
 /** Whether a stored value suits its reader, who may be of another release than its writer, or have other options. */
 import { isWrittenThrough, type Names, readAskedTtl, readTtl } from '../codec/entry.ts'
 import { tagList, tagName } from '../tags/names.ts'
+import { type KeptCopy, valueOfCopy } from './near-copies.ts'
 import { type Policy, ttlOf } from './policy.ts'
 import type { Request } from './request.ts'
 
@@ -26,6 +27,19 @@ export function suitsReader(request: Request, value: unknown, data: Buffer, name
   // What a write returned does not say which other entries the loader would have read.
   if (isWrittenThrough(data) && request.state.inherits !== false) return false
   return hasDeclaredTags(request, value, names)
+}
+
+/** Each call of `getOrLoad` has options of its own. One that throws is left to the store's path, which reports it. */
+export function copySuitsCall(call: Pick<Request, 'policy' | 'id' | 'scope'>, copy: KeptCopy, now: number): boolean {
+  const { ttlMs, tags } = call.policy
+  const ageMs = now - copy.loadedAt
+  if (!tags && typeof ttlMs === 'number' && ageMs < ttlMs && (copy.source ?? copy.copy ?? null) !== null) return true
+  try {
+    const value = valueOfCopy(copy)
+    return ageMs < ttlOf(call.policy, value) && hasDeclaredTags(call, value, copy.names)
+  } catch {
+    return false
+  }
 }
 
 /** The entry's life, cut short if the reader's `ttl` is lower than its writer's. `storedUntil` is on the local clock. */

@@ -2,9 +2,9 @@
 import { groupBy } from '../base/group.ts'
 import type { Stored } from '../contract/entries.ts'
 import { newCheck } from '../tags/fence.ts'
-import type { Versions } from '../tags/versions.ts'
 import { type Crowds, foldTwins, isAnswered, unanswered } from './crowds.ts'
 import { breaksCycle } from './cycles.ts'
+import type { Exchange, Hits } from './hits.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
 import { SharedLoad } from './shared-load.ts'
@@ -18,36 +18,19 @@ const MAX_POLL_MS = 100
 const SCORE_PER_MISS = 3
 const MAX_MISS_SCORE = 24
 
-/** One trip to the store. */
-export interface Exchange {
-  readonly versions: Versions
-  /** The near cache's mark from before it. */
-  readonly mark: number
-  answeredAt: number
-}
-
-/** What leases need of the path of a hit, since the store may have a value by now. */
-interface Hits {
-  begin(requests: readonly Request[]): Exchange
-  serve(
-    requests: readonly Request[],
-    found: readonly (Stored | undefined)[],
-    exchange: Exchange,
-  ): Promise<void> | undefined
-  readAgain(request: Request): void
-}
-
 export class Leases {
   readonly #parts: Parts
   readonly #loads: SharedLoads
   readonly #crowds: Crowds
   readonly #hits: Hits
+  readonly #readAgain: (request: Request) => void
 
-  constructor(parts: Parts, loads: SharedLoads, crowds: Crowds, hits: Hits) {
+  constructor(parts: Parts, loads: SharedLoads, crowds: Crowds, hits: Hits, readAgain: (request: Request) => void) {
     this.#parts = parts
     this.#loads = loads
     this.#crowds = crowds
     this.#hits = hits
+    this.#readAgain = readAgain
   }
 
   async acquire(given: Request[]): Promise<void> {
@@ -148,7 +131,7 @@ export class Leases {
     const waitedMs = waiting.reduce((least, { missedAt = now }) => Math.min(least, now - missedAt), 4 * MAX_POLL_MS)
     const wake = (): void => {
       timer.cancel()
-      for (const request of waiting.splice(0)) this.#hits.readAgain(request)
+      for (const request of waiting.splice(0)) this.#readAgain(request)
     }
     const timer = this.#parts.runtime.timer(Math.max(MIN_POLL_MS, waitedMs / 4), wake, true)
     for (const ended of endings) void ended.then(wake)

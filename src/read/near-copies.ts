@@ -7,6 +7,7 @@ export interface NearEntry {
   readonly key: string
   /** The id as it was spelled. */
   readonly idText: string
+  readonly policy: { readonly isInline: boolean }
 }
 
 export interface NearCopy {
@@ -16,9 +17,14 @@ export interface NearCopy {
   /** When its load began. */
   readonly loadedAt: number
   readonly expiresAt: number
+  /** The near cache's mark from before the store last confirmed all that it depends on. */
+  readonly mark: number
 }
 
-export interface KeptCopy extends DirectCopier, Pick<NearCopy, 'names' | 'loadedAt' | 'expiresAt'> {}
+export interface KeptCopy extends DirectCopier, Pick<NearCopy, 'names' | 'loadedAt' | 'expiresAt'> {
+  /** Set while the copy's next reader is to reload it in the background. Returns what to call when that has ended. */
+  beginReload: (() => () => void) | undefined
+}
 
 export const valueOfCopy = ({ copy, source }: KeptCopy): unknown => (copy ? copy(source as never) : source)
 
@@ -26,6 +32,8 @@ export const valueOfCopy = ({ copy, source }: KeptCopy): unknown => (copy ? copy
 export interface NearCopies {
   /** A copy that may be served now. An integer stands for its text. */
   find(idText: string | number): KeptCopy | undefined
+  /** Notes a read that is going to the store. Asking to hear of the entry now lets its fill be kept. */
+  expect(entry: NearEntry, names: Names): void
   /**
    * Asks to hear of the entry's invalidations, and says whether a copy may be kept. The marks are from before the store
    * last confirmed the entry with its tags, and its collection's generation.

@@ -77,9 +77,9 @@ export interface Sighting {
 
 /**
  * A `find` and a `look` never load, and a `look` also counts and keeps nothing. A `shadow` read takes no cached value.
- * Nobody waits for a `refresh`, which needs a lease, or for a `sample`.
+ * Nobody waits for a `refresh` of a stored value or the `reload` of a near copy, which need a lease, or for a `sample`.
  */
-export type Purpose = 'read' | 'find' | 'look' | 'shadow' | 'refresh' | 'sample'
+export type Purpose = 'read' | 'find' | 'look' | 'shadow' | 'refresh' | 'reload' | 'sample'
 
 /** The text of an id in its entry's key, which is the same for each spelling of a UUID. */
 export const keyText = (id: unknown, idText: string, scope: string | undefined): string =>

@@ -85,6 +85,11 @@ export class SharedLoads {
   /** Returns whether the load is to begin now. */
   #admit(load: SharedLoad): boolean {
     const { first } = load
+    // What is loaded without a lease is not kept.
+    if (!load.lease && load.requests.every(({ purpose }) => purpose === 'reload')) {
+      for (const request of load.requests) request.resolve(undefined)
+      return false
+    }
     const line = first.isPrivate ? undefined : this.#lines.get(first.name)
     const last = line?.at(-1)
     // A load that began before these calls could return what a write has replaced since. One yet to begin cannot.

@@ -32,6 +32,20 @@ const near = (name: string, cast: Cast): Scenario =>
 const untagged = onOneRow(({ process }) => ({ ttl: TTL_MS, near: process === 'reader' }))
 const reloading = { before: { reader: [...HOLD, 'invalidate'] }, after: { reader: ['get'] } }
 
+/** Enough reads in an instant to make the id hot. */
+const HOT_READS = 200
+
+const heated = onOneRow(
+  ({ process }) => ({ ttl: TTL_MS, near: process === 'reader' }),
+  ({ cache, rows }) => ({
+    reads: { getPage: () => cache.getOrLoad('page', () => rows.get(1), { ttl: TTL_MS }) },
+    tasks: { heat: () => rows.getMany(Array(HOT_READS).fill(1)) },
+  }),
+)
+
+const hot = (name: string, cast: Cast): Scenario =>
+  heated(name, { before: { reader: [...HOLD, 'heat'] }, after: { reader: ['get'] }, ...cast })
+
 const idle = { processes: { reader: [], writer: ['invalidate'] } }
 const thenInvalidate = { after: { writer: ['invalidate'], reader: ['get'] } }
 
@@ -97,6 +111,16 @@ export const NEAR: readonly Scenario[] = [
       faultKinds: ['pause'],
       pauses: [LATE_MS],
     }),
+    hot('near-hot', { processes: { reader: [['get', 'get']], writer: ['invalidate'] } }),
+    hot('near-hot-write', { processes: { reader: [['get', 'get']], writer: ['write'] }, promise: 'No gap' }),
+    hot('near-hot-own-write', { processes: { reader: [['invalidate', 'get'], 'get'] } }),
+    hot('near-hot-twice', { processes: { reader: ['get'], writer: ['invalidate', 'invalidate'] } }),
+    hot('near-hot-filled', { processes: { reader: ['get'], writer: [['invalidate', 'get'], 'invalidate'] } }),
+    hot('near-hot-nested', {
+      processes: { reader: ['getPage'], writer: ['invalidate'] },
+      after: { reader: ['getPage'] },
+    }),
+    hot('near-hot-fault', { ...racing('invalidate'), faults: 1 }),
     near('near-deaf', { ...idle, faults: 1, faultKinds: ['lost-message'] }),
     near('near-deaf-flush', { ...idle, faults: 2, faultKinds: ['lost-message', 'flush'] }),
     near('near-unsubscribed', {

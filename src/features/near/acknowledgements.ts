@@ -42,9 +42,9 @@ export class Acknowledgements {
     return this.#waits.size > 0
   }
 
-  waitFor(receipt: Receipt): Promise<void> | undefined {
+  waitFor(receipt: Receipt, waitsForSelf: boolean): Promise<void> | undefined {
     const unknown = sleep(this.#client.runtime, receipt.unknownHoldersMs)
-    const known = receipt.holders.length > 0 ? this.#waitForKnown(receipt) : undefined
+    const known = receipt.holders.length > 0 ? this.#waitForKnown(receipt, waitsForSelf) : undefined
     return unknown && known ? unknown.then(() => known) : (unknown ?? known)
   }
 
@@ -55,11 +55,11 @@ export class Acknowledgements {
     for (const wait of this.#waits) if (covers(ack, wait.receipt)) this.#excuse(wait, ack.holder)
   }
 
-  #waitForKnown(receipt: Receipt): Promise<void> | undefined {
+  #waitForKnown(receipt: Receipt, waitsForSelf: boolean): Promise<void> | undefined {
     const now = this.#client.runtime.now()
     const silent = new Map<string, number>()
     for (const { id, leftMs } of receipt.holders)
-      if (id !== this.#self && !covers(this.#latest.get(id), receipt)) silent.set(id, now + leftMs)
+      if ((waitsForSelf || id !== this.#self) && !covers(this.#latest.get(id), receipt)) silent.set(id, now + leftMs)
     if (silent.size === 0) return undefined
     return new Promise((resolve) => {
       if (this.#waits.size === 0) this.#timer?.setKeepAlive?.(true)

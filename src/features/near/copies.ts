@@ -18,6 +18,8 @@ const HITS_PER_NOTICE = 3
 const NOTICES_PER_REVIEW = 200
 const FIRST_PAUSE_MS = 2_000
 const LONGEST_PAUSE_MS = 60_000
+const MAX_RELOAD_CREDIT = 32
+const RELOAD_PAUSE_MS = 1_000
 
 /** What copies need of the near cache. */
 export interface Tier {
@@ -45,6 +47,11 @@ export class Kept implements KeptCopy {
   checkedUntil = 0
   /** Each hit earns one more pass through the queue. */
   credit = 0
+  beginReload: KeptCopy['beginReload']
+  /** That its id's interest has not been told of. */
+  hits = 0
+  readonly mark: number
+  readonly #isInline: boolean
   partitions = 0
   readonly name: Name
   readonly key: string
@@ -57,7 +64,7 @@ export class Kept implements KeptCopy {
   readonly copies: Copies
   queue: Queue | undefined
 
-  constructor(copies: Copies, { key, idText }: NearEntry, generation: string, given: NearCopy) {
+  constructor(copies: Copies, { key, idText, policy }: NearEntry, generation: string, given: NearCopy) {
     const { give, names } = given
     this.copy = give.direct ? give.direct.copy : give
     this.source = give.direct?.source
@@ -70,6 +77,18 @@ export class Kept implements KeptCopy {
     this.bytes =
       OVERHEAD_BYTES + 2 * key.length + BYTES_PER_TAG * names.tags.length + HEAP_PER_ENCODED_BYTE * given.encodedBytes
     this.copies = copies
+    this.mark = given.mark
+    this.#isInline = policy.isInline
+  }
+
+  /** An inline loader belongs to its call. */
+  mayReload(now: number): boolean {
+    return !this.#isInline && now >= this.copies.reloadsFrom
+  }
+
+  reportHits(): void {
+    this.interests[0].reads += this.hits
+    this.hits = 0
   }
 
   dependsOn(tag: string): boolean {
@@ -115,12 +134,14 @@ class Queue extends Set<Kept> {
  * cannot push out the hot ones. A hit only earns credit; the queues are put in order when room is needed.
  */
 export class Copies implements NearCopies {
+  reloadsFrom = Number.NEGATIVE_INFINITY
   readonly #tier: Tier
   readonly #owner: Owner
   readonly #maxBytes: number
   readonly #byName = new Named<Kept>()
   readonly #onTrial = new Queue()
   readonly #proven = new Queue()
+  #reloadCredit = 0
   #notices = 0
   #hitsAtReview: number
   #pauseMs = FIRST_PAUSE_MS
@@ -142,7 +163,15 @@ export class Copies implements NearCopies {
     if (now >= tier.servesUntil && !tier.mayServe(now, kept?.partitions ?? 0)) return undefined
     if (!kept || (now >= kept.checkedUntil && !this.#check(kept, now))) return undefined
     if (kept.credit < MAX_CREDIT) kept.credit++
+    kept.hits++
     return kept
+  }
+
+  expect(entry: NearEntry, names: Names): void {
+    const { client, leases } = this.#tier
+    this.want(entry, names, 0, 0)
+    const interest = leases[client.partitionOf(entry.key)]?.interests.find(entry.key)
+    if (interest) interest.reads++
   }
 
   want({ key }: NearEntry, names: Names, mark: number, generationMark: number): boolean {
@@ -157,7 +186,9 @@ export class Copies implements NearCopies {
   keep(entry: NearEntry, copy: NearCopy): void {
     const { client, leases } = this.#tier
     const kept = new Kept(this, entry, this.#owner.generation(client.partitionOf(entry.key)), copy)
-    this.#byName.get(kept.name)?.drop()
+    const replaced = this.#byName.get(kept.name)
+    kept.credit = replaced?.credit ?? 0
+    replaced?.drop()
     if (kept.bytes > this.#maxBytes) return
     while (this.#onTrial.bytes + this.#proven.bytes + kept.bytes > this.#maxBytes) this.#judgeOldest()
     for (const tag of [kept.key, kept.generation, ...kept.names.tags]) {
@@ -186,6 +217,7 @@ export class Copies implements NearCopies {
 
   drop(kept: Kept): void {
     kept.queue?.leave(kept)
+    kept.reportHits()
     if (this.#byName.get(kept.name) === kept) this.#byName.delete(kept.name)
     for (const interest of kept.interests) interest.delete(kept)
   }
@@ -209,6 +241,15 @@ export class Copies implements NearCopies {
       this.#pause(this.#pauseMs)
       this.#pauseMs = Math.min(2 * this.#pauseMs, LONGEST_PAUSE_MS)
     }
+  }
+
+  /** A reload that meets a guard, fails or is slow has only kept writers waiting. */
+  noteReload(old: Kept): void {
+    const isReplaced = old.queue === undefined
+    this.#reloadCredit = Math.min(this.#reloadCredit + (isReplaced ? 1 : -1), MAX_RELOAD_CREDIT)
+    if (this.#reloadCredit >= 0) return
+    this.#reloadCredit = 0
+    this.reloadsFrom = this.#tier.client.runtime.now() + RELOAD_PAUSE_MS
   }
 
   close(): void {

@@ -10,6 +10,9 @@ const MAX_UNUSED = 100_000
 /** After this many notices that ended no copy worth having, a tag is left alone for a while. A `write` sends two. */
 const MAX_STRIKES = 8
 const BAN_MS = 5_000
+/** From this rate on, several readers would wait for each reload. */
+const HOT_READS_PER_MS = 1
+const RATE_MEMORY_MS = 50
 
 /** The tags that share a pair of bits, and the copies that depend on them. */
 export class Interest<Copy> {
@@ -18,12 +21,23 @@ export class Interest<Copy> {
   isWanted = true
   strikes = 0
   bannedUntil = 0
+  /** Since the rate was last worked out. */
+  reads = 0
+  #readsPerMs = 0
+  #ratedAt = 0
   /** Most have one copy at most. */
   #first: Copy | undefined
   #others: Set<Copy> | undefined
 
   get isUnused(): boolean {
     return this.#first === undefined && !this.#others?.size
+  }
+
+  isHot(now: number): boolean {
+    this.#readsPerMs = (this.#readsPerMs * RATE_MEMORY_MS + this.reads) / (RATE_MEMORY_MS + now - this.#ratedAt)
+    this.reads = 0
+    this.#ratedAt = now
+    return this.#readsPerMs >= HOT_READS_PER_MS
   }
 
   copies(): Copy[] {
@@ -91,7 +105,8 @@ export class Interests<Copy> {
 
   /** A tag that is written about as often as it is read costs its writers more than it saves. */
   noteWaste(interest: Interest<Copy>, now: number): void {
-    if (++interest.strikes < MAX_STRIKES || !interest.isUnused || interest.bannedUntil > 0) return
+    if (interest.isHot(now) || ++interest.strikes < MAX_STRIKES || !interest.isUnused || interest.bannedUntil > 0)
+      return
     interest.bannedUntil = now + BAN_MS
     interest.clearFrom = Number.POSITIVE_INFINITY
     this.#bitmap = undefined

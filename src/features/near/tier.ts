@@ -14,6 +14,7 @@ import type { Shard, StoreClient } from '../../transport/client.ts'
 import { Acknowledgements } from './acknowledgements.ts'
 import { Copies, type Kept, type Owner, type Tier } from './copies.ts'
 import { type Holder, NearLease, RENEW_EVERY_MS } from './lease.ts'
+import { type Heard, Rounds } from './rounds.ts'
 import { Subscription } from './subscription.ts'
 
 /** A process that neither reads near nor waits for holders for this long gives up its leases and connections. */
@@ -45,6 +46,7 @@ export class NearTier implements Tier, Holder {
   readonly #acknowledgements: Acknowledgements[] = []
   /** By partition and writer. The latest acknowledgement covers the earlier ones. */
   readonly #owed = new Map<string, Acknowledgement & { readonly writer: string }>()
+  readonly #rounds: Rounds
   #mark = 0
   #isHolding = false
   #isClosed = false
@@ -61,6 +63,7 @@ export class NearTier implements Tier, Holder {
     this.client = client
     this.watermarks = watermarks
     this.#prefix = prefix
+    this.#rounds = new Rounds(client, ({ partition, tags }) => this.#hotCopies(partition, tags), this.#applyNotice)
     this.#newestByPrefix = client.runtime.shared('newest caches', () => new Map())
     if (this.#newestByPrefix.size >= MAX_REMEMBERED_PREFIXES) this.#newestByPrefix.clear()
     this.#newestByPrefix.set(prefix, this.id)
@@ -109,11 +112,13 @@ export class NearTier implements Tier, Holder {
 
   waitFor(receipt: Receipt, changes: readonly GuardChange[]): Promise<void> | undefined {
     if (receipt.holders.length === 0 && receipt.unknownHoldersMs === 0) return undefined
-    // This process need not wait for its own notice.
-    if (receipt.holders.some(({ id }) => id === this.id))
-      for (const { key } of changes) this.#apply(receipt.partition, key, false)
+    const { partition } = receipt
+    const own = receipt.holders.some(({ id }) => id === this.id) ? changes.map(({ key }) => key) : []
+    // This process need not wait for its own notice, unless that is to be held back.
+    const waitsForSelf = this.#hotCopies(partition, own).length > 0
+    if (!waitsForSelf) for (const tag of own) this.#apply(partition, tag, this.tick(), false)
     this.#hasWaited = true
-    return this.#acknowledgementsOf(receipt.partition).waitFor(receipt)
+    return this.#acknowledgementsOf(partition).waitFor(receipt, waitsForSelf)
   }
 
   drop(partitions: number): void {
@@ -132,6 +137,7 @@ export class NearTier implements Tier, Holder {
 
   async close(): Promise<void> {
     this.#isClosed = true
+    this.#rounds.finish()
     await this.stopHolding()
     this.#hangUp()
   }
@@ -199,23 +205,39 @@ export class NearTier implements Tier, Holder {
     return this.#acknowledgements[partition]
   }
 
-  readonly #hear = (notice: Notice): void => {
-    const { partition, epoch, sequence, writer } = notice
-    const lateMs = this.leases[partition]?.hear(notice) ?? 0
-    if (!notice.awaited.includes(this.id)) return
-    for (const tag of notice.tags) this.#apply(partition, tag, writer !== this.id)
-    if (writer === this.id) return
-    this.#owe({ partition, holder: this.id, epoch, sequence, writer })
-    if (lateMs > LATE_MS && this.#isHolding) this.#backOff()
+  readonly #hear = (notice: Notice): void =>
+    this.#rounds.take({ notice, heardAt: this.client.runtime.now(), mark: this.tick() })
+
+  #hotCopies(partition: number, tags: readonly string[]): Kept[] {
+    const now = this.client.runtime.now()
+    const hot: Kept[] = []
+    for (const tag of tags) {
+      const interest = this.leases[partition]?.interests.find(tag)
+      const kept = interest?.copies().find((kept) => kept.key === tag && kept.mayReload(now))
+      kept?.reportHits()
+      if (kept && interest?.isHot(now)) hot.push(kept)
+    }
+    return hot
   }
 
-  #apply(partition: number, tag: string, hasCostWriter: boolean): void {
+  readonly #applyNotice = ({ notice, heardAt, mark }: Heard): void => {
+    const { partition, epoch, sequence, writer } = notice
+    const lateMs = this.leases[partition]?.hear(notice, heardAt) ?? 0
+    if (!notice.awaited.includes(this.id)) return
+    for (const tag of notice.tags) this.#apply(partition, tag, mark, writer !== this.id)
+    const ack = { partition, holder: this.id, epoch, sequence, writer }
+    if (writer === this.id) this.#acknowledgementsOf(partition).note(ack)
+    else this.#owe(ack)
+    if (writer !== this.id && lateMs > LATE_MS && this.#isHolding) this.#backOff()
+  }
+
+  #apply(partition: number, tag: string, mark: number, hasCostWriter: boolean): void {
     const { interests } = this.leases[partition]
     const interest = interests.find(tag)
     if (!interest) return
-    interest.clearFrom = Math.max(interest.clearFrom, this.tick())
+    interest.clearFrom = Math.max(interest.clearFrom, mark)
     const ended = interest.isUnused ? [] : interest.copies().filter((kept) => kept.dependsOn(tag))
-    for (const kept of ended) kept.drop()
+    for (const kept of ended) if (kept.mark < mark) kept.drop()
     if (ended.some(({ credit }) => credit >= WORTHWHILE_HITS)) interest.strikes = 0
     else if (hasCostWriter) interests.noteWaste(interest, this.client.runtime.now())
     if (hasCostWriter) (ended[0]?.copies ?? this.#copies.get(prefixOf(tag)))?.noteNotice()
