@@ -226,7 +226,15 @@ export class Filler {
     if (!near.want(first, names, mark, lease.mark)) return false
     const loadedAt = lease.askedAt
     const expiresAt = dueTime(first.policy, { loadedAt, expiresAt: loadedAt + ttlMs })
-    near.keep(first, { give, names, encodedBytes: data.length, loadedAt, expiresAt, mark: lease.mark })
+    near.keep(first, {
+      give,
+      names,
+      encodedBytes: data.length,
+      loadedAt,
+      expiresAt,
+      mark: lease.mark,
+      token: lease.token,
+    })
     return true
   }
 

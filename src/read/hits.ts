@@ -152,7 +152,15 @@ export class Hits {
       return
     }
     if (keeps && give)
-      near?.keep(request, { give, names, encodedBytes: data.length, loadedAt, expiresAt: dueAt, mark: exchange.mark })
+      near?.keep(request, {
+        give,
+        names,
+        encodedBytes: data.length,
+        loadedAt,
+        expiresAt: dueAt,
+        mark: exchange.mark,
+        token: stored.token,
+      })
     const dependencies = request.passOn()
     if (dependencies) {
       for (const tag of names.tags) dependencies.add(tag)

@@ -19,6 +19,8 @@ export interface NearCopy {
   readonly expiresAt: number
   /** The near cache's mark from before the store last confirmed all that it depends on. */
   readonly mark: number
+  /** Of its value in the store. */
+  readonly token: string
 }
 
 export interface KeptCopy extends DirectCopier, Pick<NearCopy, 'names' | 'loadedAt' | 'expiresAt'> {
@@ -32,6 +34,8 @@ export const valueOfCopy = ({ copy, source }: KeptCopy): unknown => (copy ? copy
 export interface NearCopies {
   /** A copy that may be served now. An integer stands for its text. */
   find(idText: string | number): KeptCopy | undefined
+  /** The token of the value whose copy a notice has lately ended. It is given once. */
+  takeInvalidated(idText: string): string | undefined
   /** Notes a read that is going to the store. Asking to hear of the entry now lets its fill be kept. */
   expect(entry: NearEntry, names: Names): void
   /**

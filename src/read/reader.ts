@@ -63,6 +63,7 @@ export class Reader {
     // A fill without tags goes out ahead of the read, and a follower loses nothing if it is late.
     if ((!request.hasFollowed || state.hasTags) && this.loads.awaitFill(request)) return
     if (this.#follows(request)) return
+    if (state.near && request.purpose === 'read') request.rejected ??= state.near.takeInvalidated(request.idText)
     const ready = request.caller?.parent?.dependencies.ready
     if (ready) void ready.then(() => this.submit(request))
     else if (this.#hitsAtOnce(request)) return
@@ -152,7 +153,8 @@ function expectsMiss(request: Request): boolean {
   if (purpose === 'reload') return true
   // To one that has seen another's lease, only the lease call can tell anything new.
   if (missedAt !== undefined) return awaited !== undefined && purpose === 'read'
-  return state.missScore >= OFTEN_MISSES && purpose === 'read' && !isPrivate && !state.seams.beforeLease
+  const isLikely = request.rejected !== undefined || state.missScore >= OFTEN_MISSES
+  return isLikely && purpose === 'read' && !isPrivate && !state.seams.beforeLease
 }
 
 async function sift(misses: Request[]): Promise<Request[]> {

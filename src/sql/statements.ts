@@ -12,7 +12,7 @@ export const TEXT_LIMITS = { max: 20_000, maxSize: 8_000_000 }
 /** A miss costs one credit, so a shape stays cached while a fifth of its reads hit. */
 const CREDIT_FOR_HIT = 4
 const MAX_CREDIT = 500
-const TRY_EVERY = 128
+const TRY_EVERY = 512
 
 export class Shape {
   readonly text: string
@@ -22,7 +22,8 @@ export class Shape {
   reason: string | undefined
   wholeTables: readonly string[] = []
   #credit = MAX_CREDIT
-  #skipped = 0
+  /** A number of passes. */
+  #nextTrial = 0
   /** As of its last plan: it can be sent as it is, since it writes nothing and changes no setting. */
   isHarmless = false
   isSampleDue = false
@@ -37,7 +38,7 @@ export class Shape {
 
   /** A shape that seldom hits is only tried now and then, until it hits again. */
   admits(): boolean {
-    return this.#credit > 0 || !this.isHarmless || ++this.#skipped % TRY_EVERY === 0
+    return this.#credit > 0 || !this.isHarmless || this.passes >= this.#nextTrial
   }
 
   hit(): void {
@@ -47,6 +48,7 @@ export class Shape {
 
   miss(): void {
     this.misses++
+    this.#nextTrial = this.passes + TRY_EVERY
     if (this.#credit > 0) this.#credit--
   }
 

@@ -18,6 +18,7 @@ const HITS_PER_NOTICE = 3
 const NOTICES_PER_REVIEW = 200
 const FIRST_PAUSE_MS = 2_000
 const LONGEST_PAUSE_MS = 60_000
+const MAX_INVALIDATED = 1_000
 const MAX_RELOAD_CREDIT = 32
 const RELOAD_PAUSE_MS = 1_000
 
@@ -51,6 +52,7 @@ export class Kept implements KeptCopy {
   /** That its id's interest has not been told of. */
   hits = 0
   readonly mark: number
+  readonly token: string
   readonly #isInline: boolean
   partitions = 0
   readonly name: Name
@@ -78,6 +80,7 @@ export class Kept implements KeptCopy {
       OVERHEAD_BYTES + 2 * key.length + BYTES_PER_TAG * names.tags.length + HEAP_PER_ENCODED_BYTE * given.encodedBytes
     this.copies = copies
     this.mark = given.mark
+    this.token = given.token
     this.#isInline = policy.isInline
   }
 
@@ -141,6 +144,7 @@ export class Copies implements NearCopies {
   readonly #byName = new Named<Kept>()
   readonly #onTrial = new Queue()
   readonly #proven = new Queue()
+  readonly #invalidated = new Map<Name, string>()
   #reloadCredit = 0
   #notices = 0
   #hitsAtReview: number
@@ -220,6 +224,19 @@ export class Copies implements NearCopies {
     kept.reportHits()
     if (this.#byName.get(kept.name) === kept) this.#byName.delete(kept.name)
     for (const interest of kept.interests) interest.delete(kept)
+  }
+
+  invalidate(kept: Kept): void {
+    this.drop(kept)
+    if (this.#invalidated.size >= MAX_INVALIDATED) this.#invalidated.clear()
+    this.#invalidated.set(kept.name, kept.token)
+  }
+
+  takeInvalidated(idText: string): string | undefined {
+    const name = nameOf(idText)
+    const token = this.#invalidated.get(name)
+    if (token) this.#invalidated.delete(name)
+    return token
   }
 
   /** So that the first fill can be kept. */

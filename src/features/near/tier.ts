@@ -237,7 +237,7 @@ export class NearTier implements Tier, Holder {
     if (!interest) return
     interest.clearFrom = Math.max(interest.clearFrom, mark)
     const ended = interest.isUnused ? [] : interest.copies().filter((kept) => kept.dependsOn(tag))
-    for (const kept of ended) if (kept.mark < mark) kept.drop()
+    for (const kept of ended) if (kept.mark < mark) kept.copies.invalidate(kept)
     if (ended.some(({ credit }) => credit >= WORTHWHILE_HITS)) interest.strikes = 0
     else if (hasCostWriter) interests.noteWaste(interest, this.client.runtime.now())
     if (hasCostWriter) (ended[0]?.copies ?? this.#copies.get(prefixOf(tag)))?.noteNotice()

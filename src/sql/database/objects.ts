@@ -61,10 +61,13 @@ DECLARE
   after text[];
   changed int;
   tags text[];
+  ignored boolean;
 BEGIN
   BEGIN
-    IF TG_OP IN ('UPDATE', 'DELETE') THEN before := ${tagsOf('old_rows')}; END IF;
-    IF TG_OP IN ('UPDATE', 'INSERT') THEN after := ${tagsOf('new_rows')}; END IF;
+    IF TG_OP = 'UPDATE' THEN SELECT ${tagsOf('old_rows')}, ${tagsOf('new_rows')} INTO before, after;
+    ELSIF TG_OP = 'INSERT' THEN after := ${tagsOf('new_rows')};
+    ELSIF TG_OP = 'DELETE' THEN before := ${tagsOf('old_rows')};
+    END IF;
     changed := cardinality(coalesce(after, before));
   EXCEPTION WHEN OTHERS THEN
     -- A column has been renamed or dropped, which must not fail the write.
@@ -75,7 +78,8 @@ BEGIN
     tags := array_remove(string_to_array(array_to_string(nullif(before, after) || after, ' '), ' '), '');
     IF changed > 1 THEN tags := ARRAY(SELECT DISTINCT unnest(tags)); END IF;
   END IF;
-  PERFORM ${schema}.record(TG_RELID, TG_ARGV[0], tags);
+  -- PERFORM would start an executor.
+  ignored := ${schema}.record(TG_RELID, TG_ARGV[0], tags) IS NULL;
   RETURN NULL;
 END`
 }

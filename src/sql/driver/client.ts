@@ -1,6 +1,7 @@
 import type pg from 'pg'
 import { UnstaleError } from '../../base/errors.ts'
 import { PlainCall, SubmittedCall } from './call.ts'
+import { NOBODY } from './callers.ts'
 import { Connection } from './connection.ts'
 import { Dispatcher } from './dispatcher.ts'
 import type { ClientInternals, Submittable } from './internals.ts'
@@ -39,6 +40,7 @@ export function clientClass(shared: Shared): typeof pg.Client {
     override query(config: unknown, values?: unknown, callback?: unknown): unknown {
       if (!this.#dispatcher || config === null || config === undefined) return super.query(config, values, callback)
       const caller = shared.callers.current()
+      if (caller === NOBODY && this.#dispatcher.passesThrough(config)) return super.query(config, values, callback)
       if (typeof (config as Submittable).submit === 'function') {
         this.#dispatcher.add(new SubmittedCall(caller, config as Submittable, [values, callback], this.connection))
         return config
@@ -53,6 +55,7 @@ export function clientClass(shared: Shared): typeof pg.Client {
 
     override emit(event: string, ...args: unknown[]): boolean {
       if (event === 'drain' || event === 'error') this.#dispatcher?.connection.wire.noteIdle()
+      if (event === 'drain') this.#dispatcher?.noteDrained()
       // pg has drained between the steps of one call, too.
       return event === 'drain' && this.#dispatcher ? false : super.emit(event, ...args)
     }

@@ -7,7 +7,7 @@ import type { Statement } from '../statements.ts'
 import { type Call, PlainCall } from './call.ts'
 import { spoil } from './callers.ts'
 import type { Connection } from './connection.ts'
-import { type Read, Reads } from './reads.ts'
+import { type Read, Reads, readIn } from './reads.ts'
 import type { StoredResult } from './results.ts'
 import { Writes } from './writes.ts'
 
@@ -30,6 +30,7 @@ export class Dispatcher {
   readonly #writes: Writes
   readonly #queue = new Denque<Call>()
   readonly #onDrained: () => void
+  #isPassing = false
   isBusy = false
 
   constructor(connection: Connection, onDrained: () => void) {
@@ -51,6 +52,28 @@ export class Dispatcher {
     return !this.isBusy && !this.isInTransaction && !this.connection.wire.isLost
   }
 
+  /**
+   * Says whether pg may be given a call that no load waits for just as it is, which costs nothing. Later calls then
+   * wait for it to end.
+   */
+  passesThrough(config: unknown): boolean {
+    const { wire, client, shared } = this.connection
+    if (!this.isAtRest || !wire.isReady || client.pipeline) return false
+    const read = readIn(config, shared.statements)
+    const reason = read && this.reads.reasonToPass(read)
+    if (!read || !reason) return false
+    read.shape.pass(reason)
+    this.#isPassing = true
+    return true
+  }
+
+  /** To be called when pg has nothing left to do. */
+  noteDrained(): void {
+    const hasPassed = this.#isPassing
+    this.#isPassing = false
+    if (hasPassed && !this.isBusy) this.#onDrained()
+  }
+
   add(call: Call): void {
     this.#queue.push(call)
     if (!this.isBusy) void this.#work()
@@ -58,6 +81,7 @@ export class Dispatcher {
 
   async #work(): Promise<void> {
     this.isBusy = true
+    if (this.#isPassing) await this.connection.wire.idle()
     for (let call = this.#queue.shift(); call; call = this.#queue.shift()) {
       let failure: Error | undefined
       try {
@@ -80,7 +104,8 @@ export class Dispatcher {
     const read = statement?.shape && (statement as Read)
     if (read && call instanceof PlainCall && !this.isInTransaction && !this.connection.wire.isLost) {
       if (call.caller.loads.length === 0) {
-        if (!read.shape.admits()) return this.reads.pass(call, read, 'it has seldom been a hit')
+        const reason = this.reads.reasonToPass(read)
+        if (reason) return this.reads.pass(call, read, reason)
         const { session, shared } = this.connection
         const key = session && read.shape.isWorthTrying && this.reads.keyFor(call, read, session)
         const near = key && shared.results.findNear(key)

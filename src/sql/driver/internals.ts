@@ -3,6 +3,10 @@ import type pg from 'pg'
 
 export type Callback = (error: Error | null | undefined, result?: pg.QueryResult) => void
 
+/** The members of a field's description, in the order that its constructor takes them. */
+export type Field = [name: string, ...rest: (number | string)[]]
+export type FieldClass = new (...field: Field) => object
+
 export interface Submittable {
   text?: string | undefined
   /** pg-query-stream's. */

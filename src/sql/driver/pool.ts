@@ -5,7 +5,7 @@ import { inThisContext, spoil, takesNearCopies } from './callers.ts'
 import { dispatcherOf } from './client.ts'
 import type { Dispatcher } from './dispatcher.ts'
 import type { Callback } from './internals.ts'
-import type { Read } from './reads.ts'
+import { type Read, readIn } from './reads.ts'
 import type { StoredResult } from './results.ts'
 import type { Shared } from './shared.ts'
 
@@ -102,9 +102,8 @@ export function poolClass(shared: Shared, Client: typeof pg.Client): typeof pg.P
     #readOf(config: unknown, { dispatcher, until }: Released): Read | undefined {
       if (extension.runtime.now() > until || dispatcher.connection.wire.isLost) return undefined
       if (this.ending || this.listenerCount('acquire') > 0) return undefined
-      const { text = config, submit, callback } = typeof config === 'string' ? {} : Object(config)
-      const statement = typeof text === 'string' && !submit && !callback ? statements.get(text) : undefined
-      return statement?.shape?.isWorthTrying ? (statement as Read) : undefined
+      const read = readIn(config, statements)
+      return read?.shape.isWorthTrying ? read : undefined
     }
   }
   return Pool as unknown as typeof pg.Pool

@@ -8,7 +8,7 @@ import { type Effects, OPAQUE } from '../analysis/statement.ts'
 import type { Database } from '../database/database.ts'
 import type { Planner } from '../database/planner.ts'
 import { readSession, SESSION_QUERY, type Session } from '../database/session.ts'
-import type { Shape, Statement } from '../statements.ts'
+import type { Shape, Statement, Statements } from '../statements.ts'
 import { digest, EVERYTHING } from '../tags.ts'
 import type { PlainCall } from './call.ts'
 import { type Caller, spoil, takesNearCopies } from './callers.ts'
@@ -20,6 +20,13 @@ import { Aside } from './wire.ts'
 const FIRST_READING_MS = 1_000
 
 export type Read = Statement & { readonly shape: Shape }
+
+/** For what `query` was given, unless that is a cursor or has a callback inside it. */
+export function readIn(config: unknown, statements: Statements): Read | undefined {
+  const { text = config, submit, callback } = typeof config === 'string' ? {} : Object(config)
+  const statement = typeof text === 'string' && !submit && !callback ? statements.get(text) : undefined
+  return statement?.shape && (statement as Read)
+}
 
 function keyOf(read: Read, session: Session, parameters: readonly Parameter[]): string {
   let text = session.key + read.digest
@@ -54,7 +61,7 @@ export class Reads {
     if (settings.sample > 0 && extension.runtime.detached(extension.runtime.random) < settings.sample)
       read.shape.isSampleDue = true
     depend(call.caller, database as Database, result.tags)
-    replay(call.query, result, client._types, wire.fieldPrototype)
+    replay(call.query, result, client._types, wire.FieldDef)
   }
 
   /** Returns the effects of a statement that must be run as a write after all. */
@@ -101,6 +108,16 @@ export class Reads {
     if (call.hasEnded) return undefined
     if (result) return void this.serve(call, read, result)
     return this.#passPlanned(call, read, session, 'the cache could not answer')
+  }
+
+  /** Why the statement is to be sent as it is, if that is known without a word to the server. */
+  reasonToPass(read: Read): string | undefined {
+    if (!read.shape.admits()) return 'it has seldom been a hit'
+    const { session, database } = this.#connection
+    const plan = read.shape.isHarmless && session ? database?.planner.known(read, session.key) : undefined
+    if (!plan?.refusal || plan.mayWrite || plan.changesSession) return undefined
+    void database?.follow()
+    return plan.refusal
   }
 
   /** Sends a statement that is known to be harmless. */

@@ -1,6 +1,5 @@
 /** Results are kept as the server sent them, so that each caller's own `types` and `rowMode` apply. */
-import type pg from 'pg'
-import type { Query } from './internals.ts'
+import type { Field, FieldClass, Query } from './internals.ts'
 import type { Row } from './wire.ts'
 
 const MAX_RESULT_CHARACTERS = 1_000_000
@@ -8,7 +7,7 @@ const MAX_RESULT_CHARACTERS = 1_000_000
 const VALUE_OVERHEAD = 4
 
 export interface StoredResult {
-  readonly fields: readonly pg.FieldDef[]
+  readonly fields: readonly Field[]
   readonly rows: readonly Row[]
   readonly tags: readonly string[]
 }
@@ -16,11 +15,11 @@ export interface StoredResult {
 /** Returns a function that gives what the query has received, or nothing if that was too much. */
 export function record(query: Query): () => Omit<StoredResult, 'tags'> | undefined {
   const { handleRowDescription, handleDataRow } = query
-  let fields: pg.FieldDef[] = []
+  let fields: Field[] = []
   let rows: Row[] | undefined = []
   let size = 0
   query.handleRowDescription = (message) => {
-    fields = message.fields.map((field) => ({ ...field }) as pg.FieldDef)
+    fields = message.fields.map((field) => Object.values(field) as Field)
     handleRowDescription.call(query, message)
   }
   query.handleDataRow = (message) => {
@@ -34,13 +33,13 @@ export function record(query: Query): () => Omit<StoredResult, 'tags'> | undefin
 }
 
 /** Feeds a stored result to the query, as its connection would. */
-export function replay(query: Query, { fields, rows }: StoredResult, types: unknown, fieldPrototype: object): void {
+export function replay(query: Query, { fields, rows }: StoredResult, types: unknown, FieldDef: FieldClass): void {
   query._result._types ??= types
-  query.handleRowDescription({ fields: fields.map((field) => Object.assign(Object.create(fieldPrototype), field)) })
+  query.handleRowDescription({ fields: fields.map((field) => new FieldDef(...field)) })
   for (const row of rows) query.handleDataRow({ fields: row })
   query.handleCommandComplete({ text: `SELECT ${rows.length}` })
   query.handleReadyForQuery()
 }
 
 export const rowsOf = ({ fields, rows }: StoredResult): object[] =>
-  rows.map((row) => Object.fromEntries(fields.map(({ name }, index) => [name, row[index]])))
+  rows.map((row) => Object.fromEntries(fields.map(([name], index) => [name, row[index]])))

@@ -2,7 +2,7 @@
 import type { Ask } from '../database/planner.ts'
 import type { Driver } from '../options.ts'
 import { type Call, PlainCall } from './call.ts'
-import type { ClientInternals, Query, Submittable } from './internals.ts'
+import type { ClientInternals, FieldClass, Query, Submittable } from './internals.ts'
 
 /** pg has no way to switch `query_timeout` off for one query. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1
@@ -25,8 +25,8 @@ type Step = Aside | Call
 export class Wire {
   /** The server's last word: idle, in a transaction, or in one that has failed. */
   status: 'I' | 'T' | 'E' = 'I'
-  /** The prototype of the driver's field descriptions, which it does not export. */
-  fieldPrototype: object = Object.prototype
+  /** The class of the driver's field descriptions, which it does not export. Known once the session has been read. */
+  FieldDef!: FieldClass
   readonly #driver: Driver
   readonly #client: ClientInternals
   readonly #enqueue: (query: Submittable, ...rest: unknown[]) => void
@@ -50,6 +50,21 @@ export class Wire {
     return this.#hasClosed || !this.#client._queryable || this.#client._ending
   }
 
+  /** pg would send a query at once. */
+  get isReady(): boolean {
+    return this.#client.readyForQuery === true && !this.isLost
+  }
+
+  /** Resolves when pg has ended the query that it is running. */
+  idle(): Promise<void> {
+    return new Promise((resolve) => this.#whenIdle(resolve))
+  }
+
+  #whenIdle(resolve: () => void): void {
+    if (this.#client.readyForQuery || this.isLost) resolve()
+    else this.#onIdle = resolve
+  }
+
   /** To be called when pg has nothing left to do, or has lost its connection. */
   noteIdle(): void {
     this.#onIdle?.()
@@ -66,13 +81,9 @@ export class Wire {
   /** Resolves when the server is ready for more. Never rejects. */
   send(...steps: Step[]): Promise<void> {
     return new Promise((resolve) => {
-      const finish = (): void => {
-        if (this.#client.readyForQuery || this.isLost) resolve()
-        else this.#onIdle = resolve
-      }
       // pg sends a query only when the last has ended, so each is handed to it then, though it may be written by now.
       const queries = steps.map((step, index) =>
-        this.#watch(step, () => (index + 1 < steps.length ? hand(index + 1) : finish())),
+        this.#watch(step, () => (index + 1 < steps.length ? hand(index + 1) : this.#whenIdle(resolve))),
       )
       const hand = (index: number): void => {
         const step = steps[index]
@@ -110,7 +121,7 @@ export class Wire {
     const query = new this.#driver.Query(aside.text) as unknown as Query
     // Rows stay text, whatever parsers the application has set.
     query.handleRowDescription = ({ fields }) => {
-      this.fieldPrototype = Object.getPrototypeOf(fields[0])
+      this.FieldDef = fields[0].constructor as FieldClass
     }
     query.handleDataRow = ({ fields }) => {
       aside.row = fields
