@@ -14,7 +14,9 @@ const isFrom18 = (await sql('show server_version_num'))[0].server_version_num >=
 const names = async (select, values?) => (await sql(select, values)).map(({ name }) => name).sort()
 const published = (slot) => names('select tablename as name from pg_publication_tables where pubname = $1', [slot])
 const everything = () =>
-  names('select slot_name as name from pg_replication_slots union all select pubname from pg_publication')
+  names(
+    'select slot_name as name from pg_replication_slots union all select pubname from pg_publication union all select evtname from pg_event_trigger',
+  )
 
 /** Returns the SQL that the error offers. */
 async function assertRefused(watch, cause) {
@@ -178,8 +180,8 @@ test('a generated column can be added to a watched table, and be an id', { skip:
   await shop.assertKept(doubles, 4)
 
   await sql('alter table grown add thrice int generated always as (id * 3) virtual')
-  await shop.reported(/holds a virtual generated column/)
   await sql("update grown set value = 'newest'")
+  await shop.reported(/holds a virtual generated column/)
   await until(async () => (await items.get(1)) === 'newest')
 })
 
@@ -249,11 +251,34 @@ test('a feed that could become the synchronous standby is refused, or stops', as
   await shop.reported(/synchronous_standby_names matches the feed/)
 })
 
-test('a table that loses its key leaves the publication, and its collection reads the loader', async (t) => {
+for (const [name, breaks, mends] of [
+  ['rekeyed', 'alter table rekeyed drop constraint rekeyed_pkey', 'alter table rekeyed add primary key (id)'],
+  ['nameless', 'alter table nameless replica identity nothing', 'alter table nameless replica identity default'],
+  [
+    'reindexed',
+    'create unique index own on reindexed (id); alter table reindexed replica identity using index own; drop index own',
+    'alter table reindexed replica identity default',
+  ],
+]) {
+  test(`a migration can write to a table that it has ${name}, and the write shows`, async (t) => {
+    const shop = app(t)
+    const items = (await simpleTable(name))(shop)
+    const feed = await shop.watch()
+    await shop.cached(items, 1)
+    await sql(`create role ${name}; alter table ${name} owner to ${name}; grant create on schema public to ${name}`)
+    await sql(`set local role ${name}; ${breaks}; update ${name} set value = 'migrated'; ${mends}`)
+    await feed.sync()
+    assert.equal(await items.get(1), 'migrated')
+    await assertInvalidates(shop, feed, items)
+  })
+}
+
+test('without the event trigger, the feed withdraws a table that loses its key, which is then not cached', async (t) => {
   const shop = app(t)
   const items = (await simpleTable('unkeyed'))(shop, { maxLag: 400 })
   const feed = await shop.watch()
   await shop.cached(items, 1)
+  await sql(`drop event trigger ${(await feed.status()).slot}`)
   await sql('alter table unkeyed drop constraint unkeyed_pkey')
   await shop.reported(/unkeyed has no replica identity/)
   await sql("update unkeyed set value = 'new'")
@@ -328,7 +353,7 @@ test('a feed closed while its slot waits for an open transaction can be dropped'
     (feed) => feed.close(),
     ({ code }) => assert.equal(code, 'CLOSED'),
   )
-  await until(async () => (await everything()).length === before.length + 2)
+  await until(async () => (await everything()).length === before.length + 3)
   await shop.cache.close()
   await starting
   await until(() => dropPostgresFeed(shop.cache, { connection: postgres.url }))

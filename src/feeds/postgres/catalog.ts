@@ -85,6 +85,11 @@ const SERVER = `
           FROM pg_publication_rel WHERE prpubid = p.oid))
       FROM pg_publication p WHERE pubname = $1) AS publication`
 
+/** Whether a row of `pg_attribute` is in the replica identity of the table `c`. */
+export const IS_IDENTITY = `relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid
+  AND indisvalid AND indimmediate AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
+  AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident))`
+
 const TABLES = `
   WITH RECURSIVE tree(asked, oid) AS (
     SELECT asked - 1, coalesce(to_regclass(exact), to_regclass(folded))::oid
@@ -101,9 +106,7 @@ const TABLES = `
         'looseCollation', (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation
           WHERE oid = attcollation AND NOT collisdeterministic),
         'output', (SELECT proname FROM pg_type t JOIN pg_proc f ON f.oid = typoutput WHERE t.oid = atttypid),
-        'isIdentity', relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid
-          AND indisvalid AND indimmediate AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
-          AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)))
+        'isIdentity', ${IS_IDENTITY})
       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS columns
   FROM tree JOIN pg_class c ON c.oid = tree.oid ORDER BY asked, c.oid`
 

@@ -9,6 +9,7 @@ import type { PostgresFeed, PostgresFeedOptions } from './api.ts'
 import { clientSettings, digest, refusePooler, slotName, tryLock, withControl } from './connection.ts'
 import { Feed } from './feed.ts'
 import { dropSlot, endReader } from './publication.ts'
+import { dropSafeguard } from './safeguard.ts'
 import { setupError, survey } from './survey.ts'
 
 export type {
@@ -51,7 +52,7 @@ export async function watchPostgres(cache: Cache, options: PostgresFeedOptions):
 }
 
 /**
- * Drops the slot and the publication, so that the server stops keeping log for a feed that is gone for good.
+ * Drops the slot, the publication and its event trigger, so that the server stops keeping log for a feed that is gone for good.
  * @example await dropPostgresFeed(cache, { connection: databaseUrl })
  */
 export async function dropPostgresFeed(cache: Cache, options: PostgresFeedOptions): Promise<{ slot: string }> {
@@ -66,6 +67,7 @@ export async function dropPostgresFeed(cache: Cache, options: PostgresFeedOption
     }
     await dropSlot(client, slot)
     await client.query(`DROP PUBLICATION IF EXISTS ${slot}`)
+    await dropSafeguard(client, slot)
     return { slot }
   })
 }

@@ -12,6 +12,7 @@ import { Coverage, type CoveredRule } from './coverage.ts'
 import { parseLsn } from './lsn.ts'
 import { changePublication, dropSlot, publicationChanges } from './publication.ts'
 import { Routes } from './routes.ts'
+import { installSafeguard } from './safeguard.ts'
 import { Stream } from './stream.ts'
 import { type Survey, setupError, survey } from './survey.ts'
 import { Transactions } from './transactions.ts'
@@ -87,6 +88,7 @@ export class Term {
     const before = await readServer(control, slot)
     const isResumable = before.slot?.isUsable && before.publication
     if (!isResumable) await dropSlot(control, slot)
+    await installSafeguard(control, slot)
     await this.#survey()
     // A slot that outlived its feed would keep log until the disk is full, unless the server limits it.
     if (!isResumable) await this.#stream.createSlot(slot, !before.limitsSlots)
