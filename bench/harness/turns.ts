@@ -3,6 +3,7 @@ import { scoreOf } from './report.ts'
 
 /** A peer whose first timed round is below this share of another peer's sits the rest out. */
 const CUT = 0.6
+const REFERENCE_WARM_UP_MS = 6000
 
 export interface Turn {
   readonly rate: number
@@ -40,7 +41,9 @@ export async function takeTurns(lanes: Lane[], { rounds, durationMs, peers }: Se
       const figure = figures[index]
       if (figure.wrong || (round > 1 && isBeaten(figure)) || (round > 2 && figure.role === 'reference')) continue
       try {
-        const { rate, details } = await lanes[index].run(round === 0 ? warmUpMs : durationMs)
+        // A reference has far less code to compile.
+        const warmsForMs = figure.role === 'reference' ? Math.min(warmUpMs, REFERENCE_WARM_UP_MS) : warmUpMs
+        const { rate, details } = await lanes[index].run(round === 0 ? warmsForMs : durationMs)
         if (round === 0) continue
         figure.samples.push(rate)
         for (const [name, value] of Object.entries(details))

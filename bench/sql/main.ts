@@ -12,7 +12,7 @@ const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: { short: { type: 'boolean' }, profile: { type: 'boolean' } },
 })
-const [ROUNDS, ROUND_MS, WARM_UP_MS] = flags.short ? [3, 400, 3_000] : [3, 1_000, 4_000]
+const [ROUNDS, ROUND_MS, WARM_UP_MS] = flags.short ? [3, 400, 3_000] : [3, 1_000, 8_000]
 const ORMS =
   flags.short && positionals.length === 0
     ? ['pg', 'Drizzle']

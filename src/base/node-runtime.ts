@@ -80,6 +80,7 @@ export function nodeRuntime(followsFakeClock = true): Runtime {
   let idCount = 0
   return {
     now: followsFakeClock ? () => globalThis.performance.now() : () => performance.now(),
+    followsFakeClock,
     random: () => Math.random(),
     uniqueId() {
       const serial = idCount++ % 36 ** 2

@@ -17,6 +17,8 @@ export interface Runtime {
   context<T>(): AsyncContext<T>
   /** One value for the whole process, even if a bundler has evaluated the library twice. */
   shared<T>(name: string, make: () => T): T
+  /** A test suite's fake timers would stop its own. */
+  readonly followsFakeClock?: boolean
   /** Where background faults go when there is no `onError`. */
   warn(error: Error): void
 }

@@ -139,7 +139,7 @@ function entriesOf(
     )
     return sighting && (sighting as Sighting).leftMs > 0 ? (sighting as Sighting) : undefined
   }
-  return {
+  const entries: Entries = {
     get mode() {
       return collection.state.mode
     },
@@ -157,6 +157,14 @@ function entriesOf(
         return Promise.reject(error)
       }
     },
+    async fill(key, value, options) {
+      // A read that acts on being overtaken is answered only once its fill has ended.
+      await entries
+        .get(key, () => value, { ...options, onOvertaken: 'throw' })
+        .catch((error) => {
+          if (error.code !== 'OVERTAKEN') throw error
+        })
+    },
     async find(key, tags) {
       const policy = tags ? { ...forFinding, tags: () => tags } : forFinding
       const copy = findNear(policy, key)
@@ -171,6 +179,7 @@ function entriesOf(
     target: (key) => collection.target(key),
     whole: () => wholeTarget(collection.state),
   }
+  return entries
 }
 
 function watermarksOf(internals: Internals): Watermarks {

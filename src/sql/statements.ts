@@ -38,7 +38,7 @@ export class Shape {
 
   /** A shape that seldom hits is only tried now and then, until it hits again. */
   admits(): boolean {
-    return this.#credit > 0 || !this.isHarmless || this.passes >= this.#nextTrial
+    return this.#credit > 0 || this.passes >= this.#nextTrial
   }
 
   hit(): void {

@@ -57,7 +57,7 @@ const ROWS = [
   ['trust in a generation is not waited out', 'write/invalidator.ts', 'sleep(client.runtime, TRUST_MS)', 'undefined', 'trusted-generation-sharded'],
   ['trust in a generation never ends', 'tags/versions.ts', 'this.sentAt < trusted.until', 'true', 'trusted-generation-sharded'],
   ['one server trusts generations too', 'read/hits.ts', 'mayTrust = «client.layout?.isSharded»', 'true', 'trusted-generation'],
-  ['a near copy rests on a trusted generation', 'read/hits.ts', '«state.near» || caller?.parent', 'false', 'near-clear-sharded'],
+  ['a near copy rests on a trusted generation', 'read/hits.ts', '«state.near» || caller?.parent', 'false', 'near-hit-clear-sharded'],
   ['an outer entry rests on a trusted generation', 'read/hits.ts', 'state.near || «caller?.parent»', 'false', 'nested-clear-sharded'],
   // Inherited dependencies
   ['an outer entry does not depend on the id', 'read/request.ts', 'dependencies.add(this.key)', 'undefined', 'nested-hit*'],
@@ -96,7 +96,7 @@ const ROWS = [
   ['a hot copy outlives a reload that was not kept', 'features/near/tier.ts', 'kept.mark < mark', '!interest.isHot(this.client.runtime.now())', 'near-hot-write*'],
   ['a reload counts for a later notice', 'read/filler.ts', 'mark: «lease.mark»', 'Infinity', 'near-hot-twice*'],
   ['a reload from the store counts for a later notice', 'read/hits.ts', 'mark: «exchange.mark»', 'Infinity', 'near-hot-filled*'],
-  ['a notice that is held back counts as applied', 'features/near/tier.ts', 'mark: «this.tick()»', '(this.leases[notice.partition]?.hear(notice, 0), this.tick())', 'near-hot-nested*'],
+  ['a notice that is held back counts as applied', 'features/near/tier.ts', 'mark: «this.tick()»', '(this.leases[notice.partition]?.hear(notice), this.tick())', 'near-hot-nested*'],
   ['a copy is kept before the store knows of the interest', 'features/near/interests.ts', 'interest = «new Interest()»', 'Object.assign(new Interest(), { clearFrom: 0 })', 'near-new-interest*'],
   ['a copy is kept before its tags are registered', 'features/near/copies.ts', 'this.#want(tag, mark)', 'true', 'near-new-tag*'],
   ['a writer waits for every holder', 'stores/memory/partition.ts', 'isInterested(holder, tag)', 'true', 'near-other-id*'],

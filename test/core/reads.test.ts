@@ -320,3 +320,31 @@ test("a collection's calls work apart from it, as in ids.map(rows.get)", async (
   await clear()
   assert.equal(await get(1), 'cleared')
 })
+
+test('readers in a crowd share a result that is not kept, whichever process loads it', async () => {
+  const w = world({ embedded: false })
+  const db = table()
+  const processes = w.fleet(2, db)
+  const slow = db.holdNextLoad()
+  const reads = []
+  for (const { rows } of [processes[0], processes[1], processes[1], processes[0]]) {
+    reads.push(rows.getMany([1, 1]))
+    for (let turn = 0; turn < 4; turn++) await settle()
+  }
+  slow.open()
+  assert.deepEqual(await w.finish(Promise.all(reads)), Array(4).fill([null, null]))
+  assert.deepEqual(db.calls, [1])
+})
+
+test('a reader whose near copy a notice has ended asks for the lease in its first call', async () => {
+  const w = world()
+  const db = table({ 1: 'old' })
+  const [holder, writer] = w.fleet(2, db, { near: true, tags: () => ['tag'] })
+  await w.advance(1_100)
+  for (let count = 0; count < 3; count++) await w.finish(holder.rows.get(1))
+  db.set(1, 'new')
+  await w.finish(writer.cache.invalidateTags(['tag']))
+  holder.calls.length = 0
+  assert.equal(await holder.rows.get(1), 'new')
+  assert.deepEqual(holder.calls, ['acquire', 'pin', 'fill'])
+})

@@ -266,7 +266,11 @@ for (const [name, breaks, mends] of [
     const feed = await shop.watch()
     await shop.cached(items, 1)
     await sql(`create role ${name}; alter table ${name} owner to ${name}; grant create on schema public to ${name}`)
+    await sql(`create table ${name}_audit (); create function ${name}_audit() returns event_trigger language plpgsql as $$
+      begin insert into ${name}_audit default values; end $$; grant all on ${name}_audit to public;
+      create event trigger ${name} on ddl_command_end execute function ${name}_audit()`)
     await sql(`set local role ${name}; ${breaks}; update ${name} set value = 'migrated'; ${mends}`)
+    await sql(`drop event trigger ${name}`)
     await feed.sync()
     assert.equal(await items.get(1), 'migrated')
     await assertInvalidates(shop, feed, items)

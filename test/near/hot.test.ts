@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { describe, test } from 'node:test'
+import { createCache, memoryStore } from '../../src/index.ts'
 import { LAYOUTS, settle, table, track, world } from '../support/world.ts'
 
 for (const [layout, settings] of LAYOUTS) {
@@ -75,6 +76,18 @@ for (const [layout, settings] of LAYOUTS) {
       assert.equal(await holder.rows.get(1), 'newer')
     })
 
+    test('whose reload blocks the process keeps only one writer waiting', async () => {
+      const { w, db, holder, heat, beginWrite } = await warm()
+      const load = db.holdNextLoad()
+      await beginWrite()
+      await holder.rows.get(1)
+      await settle()
+      w.stall(60)
+      load.open()
+      await heat()
+      assert.ok((await beginWrite('newer')).done)
+    })
+
     test('whose reload fails is dropped, and the next reader loads for itself', async () => {
       const { db, holder, beginWrite } = await warm()
       const load = db.holdNextLoad()
@@ -120,3 +133,18 @@ for (const [layout, settings] of LAYOUTS) {
     })
   })
 }
+
+test('a write to a hot id in the memory store needs no timer, which a test suite may have faked', async (t) => {
+  t.mock.timers.enable({ apis: ['setTimeout'] })
+  let version = 0
+  const cache = createCache({ store: memoryStore() })
+  const rows = cache.define('rows', { load: () => version, ttl: '1h', near: true })
+  for (let round = 0; round < 3; round++) {
+    await rows.getMany(Array(20_000).fill(1))
+    version++
+    await rows.invalidate(1)
+    assert.equal(await rows.get(1), version)
+  }
+  assert.ok(cache.stats().rows.nearHits > 0)
+  await cache.close()
+})

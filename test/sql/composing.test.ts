@@ -4,7 +4,7 @@ import { memoryStore } from '../../src/index.ts'
 import { cachedPg } from '../../src/sql/index.ts'
 import { until } from '../support/wait.ts'
 import { settle, world } from '../support/world.ts'
-import { BLOG, startStages } from './stage.ts'
+import { BLOG, pg, startStages } from './stage.ts'
 
 const stage = await startStages()
 const NAME = 'SELECT name FROM users WHERE id = $1'
@@ -187,7 +187,7 @@ test('a shape that never hits stops being stored, and is taken up again once it 
   assert.ok(stats.misses < 520 && stats.passes > 280, JSON.stringify(stats))
 
   const read = "SELECT name FROM users WHERE email = 'u1@x.io'"
-  for (let count = 0; count < 260; count++) await client.query(read)
+  for (let count = 0; count < 1_030; count++) await client.query(read)
   assert.ok(await isHit(read))
 })
 
@@ -213,4 +213,46 @@ test('text past the limits passes through, and still invalidates', async (t) => 
   const doubling = Array.from({ length: 12 }, (_, n) => `q${n + 1} AS (SELECT a.id FROM q${n} a, q${n} b)`)
   await neverHits(`WITH q0 AS (SELECT id FROM users WHERE id = 1), ${doubling} SELECT * FROM q12`)
   await ends('SELECT name FROM users WHERE id = 1', `${padding.repeat(11)} UPDATE users SET name = 'x' WHERE id = 1`)
+})
+
+test('a statement that passes through keeps its place among the calls, and drain comes after the last', async (t) => {
+  const { driver, connect, warm } = await stage(t, BLOG)
+  await warm(NAME, [1])
+  const logs = []
+  for (const Client of [pg.Client, driver.Client]) {
+    const client = await connect(Client)
+    const log = []
+    const run = (text, values?, then?) =>
+      client.query(text, values, (error, result) => {
+        log.push(error?.code ?? result.command)
+        then?.()
+      })
+    const DIVIDE = 'SELECT now(), 1 / $1::int'
+    await client.query(DIVIDE, [1])
+    await client.query(NAME, [1])
+    await new Promise(setImmediate)
+    const drained = () => new Promise((resolve) => client.once('drain', resolve)).then(() => log.push('drain'))
+    run(DIVIDE, [0])
+    run(NAME, [1])
+    await drained()
+    run('UPDATE posts SET title = title', [], () => run(DIVIDE, [1]))
+    await drained()
+    logs.push(log)
+  }
+  assert.deepEqual(logs, Array(2).fill(['22012', 'SELECT', 'drain', 'UPDATE', 'SELECT', 'drain']))
+})
+
+test('a statement that passed through, or seldom hit, is guarded once its view has come to write', async (t) => {
+  const { client, ends } = await stage(
+    t,
+    `${BLOG}; CREATE VIEW clock AS SELECT now() AS at; CREATE VIEW names AS SELECT id, name FROM users;
+    CREATE FUNCTION rename() RETURNS text LANGUAGE sql AS $$ UPDATE users SET name = name || '!' WHERE id = 1 RETURNING name $$`,
+    { store: memoryStore() },
+  )
+  for (let id = 0; id < 600; id++) await client.query('SELECT name FROM names WHERE id = $1', [id])
+  for (let count = 0; count < 2; count++) await client.query('SELECT * FROM clock')
+  await client.query(`CREATE OR REPLACE VIEW clock AS SELECT now() AS at, rename();
+    CREATE OR REPLACE VIEW names AS SELECT 1 AS id, rename() AS name`)
+  await ends('SELECT name FROM users WHERE id = 1', 'SELECT * FROM clock')
+  await ends('SELECT name FROM users WHERE id = 1', () => client.query('SELECT name FROM names WHERE id = $1', [1]))
 })

@@ -49,7 +49,7 @@ export function table(rows = {}) {
 }
 
 /** Processes that share a memory store and a virtual clock. With `shards`, the store is laid out like a Cluster. */
-export function world({ shards, maxBytes = 2 ** 28 } = {}) {
+export function world({ shards, maxBytes = 2 ** 28, embedded = true } = {}) {
   let now = 0
   const timers = new Set()
   // Seeded, so that jitter and sampling are the same in every run.
@@ -127,8 +127,8 @@ export function world({ shards, maxBytes = 2 ** 28 } = {}) {
     const own = new Map()
     const shared = (name, make) => (own.has(name) ? own : own.set(name, make())).get(name)
     process.cache = assembleCache(
-      { store: { embedded: true, open }, onError: (error) => process.errors.push(error), ...options },
-      { ...nodeRuntime(), now: () => now, timer, random, shared },
+      { store: { embedded, open }, onError: (error) => process.errors.push(error), ...options },
+      { ...nodeRuntime(false), now: () => now, timer, random, shared },
     )
     process.hang = () => {
       process.intercept = () => new Promise(() => {})

@@ -58,6 +58,7 @@ export const NEAR: readonly Scenario[] = [
     near('near-write', { ...racing('write'), promise: 'No gap' }),
     nearTags,
     near('near-clear', racing('clear')),
+    near('near-hit-clear', { ...racing('clear'), before: { reader: [...HOLD, 'invalidate'], writer: ['get'] } }),
     near('near-own-write', { processes: { reader: [['invalidate', 'get']] } }),
     near('near-fill', { ...racing('invalidate'), before: { reader: [...HOLD, 'invalidate'] } }),
     near('near-fill-clear', { ...racing('clear'), before: { reader: [...HOLD, 'invalidate'] } }),

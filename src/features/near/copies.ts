@@ -261,9 +261,8 @@ export class Copies implements NearCopies {
   }
 
   /** A reload that meets a guard, fails or is slow has only kept writers waiting. */
-  noteReload(old: Kept): void {
-    const isReplaced = old.queue === undefined
-    this.#reloadCredit = Math.min(this.#reloadCredit + (isReplaced ? 1 : -1), MAX_RELOAD_CREDIT)
+  noteReload(hasHelped: boolean): void {
+    this.#reloadCredit = Math.min(this.#reloadCredit + (hasHelped ? 1 : -1), MAX_RELOAD_CREDIT)
     if (this.#reloadCredit >= 0) return
     this.#reloadCredit = 0
     this.reloadsFrom = this.#tier.client.runtime.now() + RELOAD_PAUSE_MS

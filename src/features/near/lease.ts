@@ -88,15 +88,15 @@ export class NearLease<Copy extends Droppable> {
     else defer(send)
   }
 
-  /** Returns how long the notice took to get here, at least. */
-  hear(notice: Notice, heardAt: number): number {
+  /** Returns how long the notice took to get this far, at least. */
+  hear(notice: Notice): number {
     this.#noticesHeard++
     if (notice.epoch !== this.#heard.epoch) this.#startOver(notice)
     else if (notice.sequence > this.#heard.sequence + 1) this.empty()
     this.#heard.sequence = Math.max(this.#heard.sequence, notice.sequence)
     if (this.position && notice.at > this.position.at) this.position = { epoch: this.position.epoch, at: notice.at }
     this.#confirm()
-    return heardAt - notice.sentAt - this.#clockOffset
+    return this.#client.runtime.now() - notice.sentAt - this.#clockOffset
   }
 
   empty(): void {

@@ -14,8 +14,7 @@ const RELOAD_WAIT_MS = 20
 
 export interface Heard {
   readonly notice: Notice
-  readonly heardAt: number
-  /** The near cache's mark from then. What was read after it is newer than the notice's write. */
+  /** The near cache's mark from when it arrived. What was read after it is newer than the notice's write. */
   readonly mark: number
 }
 
@@ -28,6 +27,7 @@ interface Round {
   /** Its reloads have gone out, too early for any further notice. */
   isSent: boolean
   timer: Timer
+  readonly openedAt: number
 }
 
 export class Rounds {
@@ -65,7 +65,7 @@ export class Rounds {
     const { runtime, defer } = this.#client
     // Timers run before the turn's requests are read.
     const timer = runtime.timer(READER_WAIT_MS, () => defer(() => round.running > 0 || this.#end(round)), true)
-    const round: Round = { heard: [], due: [], reloaded: [], running: 0, isSent: false, timer }
+    const round: Round = { heard: [], due: [], reloaded: [], running: 0, isSent: false, timer, openedAt: runtime.now() }
     this.#round = round
     return round
   }
@@ -91,7 +91,8 @@ export class Rounds {
     this.#round = undefined
     round.timer.cancel()
     this.#close(round)
-    for (const kept of round.reloaded) kept.copies.noteReload(kept)
+    const isInTime = this.#client.runtime.now() <= round.openedAt + 2 * RELOAD_WAIT_MS
+    for (const kept of round.reloaded) kept.copies.noteReload(isInTime && !kept.queue)
     for (const heard of round.heard) this.#apply(heard)
     for (const heard of this.#next.splice(0)) this.take(heard)
   }

@@ -12,6 +12,7 @@ const schemaOf = (slot: string): string => `pg${slot}`
 const withdrawal = (slot: string): string => `
 DECLARE
   unfit regclass;
+  role text := current_setting('session_replication_role');
 BEGIN
   IF TG_TAG NOT IN ('ALTER TABLE', 'ALTER TYPE') AND TG_TAG NOT LIKE 'DROP %' THEN RETURN; END IF;
   FOR unfit IN
@@ -20,7 +21,10 @@ BEGIN
       SELECT bool_and(attgenerated <> 'v') FROM pg_attribute
       WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND (${IS_IDENTITY})) IS NOT TRUE
   LOOP
+    -- Other event triggers must not run with this function's rights and search path.
+    PERFORM set_config('session_replication_role', 'replica', true);
     EXECUTE format('ALTER PUBLICATION ${slot} DROP TABLE ONLY %s', unfit);
+    PERFORM set_config('session_replication_role', role, true);
   END LOOP;
 EXCEPTION WHEN OTHERS THEN
   -- The migration goes on, and a running feed withdraws the table.

@@ -142,12 +142,7 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions = {}): C
     }
     await cache.invalidateKey(key)
     classes.learn(value, originOf(key))
-    // `throw` makes the call wait for its fill, which other processes must find. Being overtaken is no fault of a `set`.
-    await extension.keys
-      .get(key, () => value, { ttl: orDefault(ttl), onOvertaken: 'throw' })
-      .catch((error) => {
-        if (error.code !== 'OVERTAKEN') throw error
-      })
+    await extension.keys.fill(key, value, { ttl: orDefault(ttl) })
   }
 
   async function announce(name: EventName, event: object, work: Promise<unknown>): Promise<true> {

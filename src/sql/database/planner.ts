@@ -3,7 +3,7 @@ import type { FactsByKind, LookUp } from '../analysis/facts.ts'
 import type { Rules } from '../analysis/findings.ts'
 import { type Plan, planOf } from '../analysis/plan.ts'
 import { parse } from '../analysis/statement.ts'
-import { type Statement, TEXT_LIMITS } from '../statements.ts'
+import { type Shape, type Statement, TEXT_LIMITS } from '../statements.ts'
 import { factsQuery, type Question, readFacts } from './catalog.ts'
 import type { Session } from './session.ts'
 
@@ -16,6 +16,8 @@ export type Ask = (sql: string) => Promise<readonly (string | null)[]>
 /** The plans and catalog facts of one version of a database's schema. */
 export class Planner {
   readonly version: string | undefined
+  /** Those of which it has planned a statement. */
+  readonly shapes = new WeakSet<Shape>()
   readonly #schema: string
   readonly #rules: Rules
   readonly #facts = new LRUCache<string, [FactsByKind[keyof FactsByKind]]>({

@@ -95,7 +95,7 @@ export class Dispatcher {
       call.answer(failure)
       if (isLast) break
     }
-    if (!this.isBusy) this.#onDrained()
+    if (!this.isBusy && !this.#isPassing) this.#onDrained()
   }
 
   async #run(call: Call): Promise<void> {

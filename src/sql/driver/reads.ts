@@ -13,7 +13,7 @@ import { digest, EVERYTHING } from '../tags.ts'
 import type { PlainCall } from './call.ts'
 import { type Caller, spoil, takesNearCopies } from './callers.ts'
 import type { Connection } from './connection.ts'
-import { record, replay, rowsOf, type StoredResult } from './results.ts'
+import { RESULT_FORMAT, record, replay, rowsOf, type StoredResult } from './results.ts'
 import { Aside } from './wire.ts'
 
 /** How long a first read waits for the outbox to be read, before it passes through. */
@@ -29,7 +29,7 @@ export function readIn(config: unknown, statements: Statements): Read | undefine
 }
 
 function keyOf(read: Read, session: Session, parameters: readonly Parameter[]): string {
-  let text = session.key + read.digest
+  let text = RESULT_FORMAT + session.key + read.digest
   for (const value of parameters) {
     if (typeof value === 'string') text += `,${value.length}:${value}`
     else text += value ? `,x${value.toString('hex')}` : ','
@@ -112,12 +112,12 @@ export class Reads {
 
   /** Why the statement is to be sent as it is, if that is known without a word to the server. */
   reasonToPass(read: Read): string | undefined {
-    if (!read.shape.admits()) return 'it has seldom been a hit'
     const { session, database } = this.#connection
-    const plan = read.shape.isHarmless && session ? database?.planner.known(read, session.key) : undefined
-    if (!plan?.refusal || plan.mayWrite || plan.changesSession) return undefined
-    void database?.follow()
-    return plan.refusal
+    // A first reading may show that the schema has changed.
+    if (!read.shape.isHarmless || !session || !database || database.follow()) return undefined
+    if (!read.shape.admits() && database.planner.shapes.has(read.shape)) return 'it has seldom been a hit'
+    const plan = database.planner.known(read, session.key)
+    return plan?.mayWrite || plan?.changesSession ? undefined : plan?.refusal
   }
 
   /** Sends a statement that is known to be harmless. */
@@ -148,6 +148,7 @@ export class Reads {
     if (!plan) this.#connection.doubtSession()
     read.shape.isHarmless = plan !== undefined && !plan.mayWrite && !plan.changesSession
     if (!plan) return undefined
+    planner.shapes.add(read.shape)
     const whole = plan.reads.filter((table) => !isNarrow(table)).map(({ table }) => `${table.schema}.${table.name}`)
     read.shape.wholeTables = [...new Set(whole)]
     this.#connection.shared.reportUnwatched(plan.unwatched)

@@ -6,6 +6,9 @@ const MAX_RESULT_CHARACTERS = 1_000_000
 /** What a value costs beside its characters. */
 const VALUE_OVERHEAD = 4
 
+/** Part of each key. It must change with `StoredResult`. */
+export const RESULT_FORMAT = '1'
+
 export interface StoredResult {
   readonly fields: readonly Field[]
   readonly rows: readonly Row[]

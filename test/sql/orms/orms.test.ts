@@ -21,6 +21,9 @@ for (const [name, open] of Object.entries(APPS)) {
     await plain.query(USERS)
     await installTriggers(one.cache, { connection: url })
     if (writer.drift) assert.deepEqual(await writer.drift(), [])
+    // This has the outbox read now. The first reading after a migration ends every entry.
+    const migrator = new other.driver.Pool({ connectionString: url })
+    await migrator.query('DO $$BEGIN COMMIT; END$$').finally(() => migrator.end())
 
     /** Reads the user, and says whether that spared the database altogether. */
     async function isSpared(id, expected) {
