@@ -24,6 +24,9 @@ import { textbookCache } from './textbook.ts'
 
 const READERS = 24
 const WRITERS = 6
+const HOT_EVERY_MS = 4_000
+const HOT_MS = 400
+const HOT_BURST = 10
 const BURST = 100
 const REPORT_EVERY_MS = 250
 
@@ -102,11 +105,14 @@ const collections = COLLECTIONS.map((one) => (one.inner ? defineNested(one) : de
 const WRITTEN = COLLECTIONS.filter(({ ways }) => ways)
 if (subject === 'unstale') void until(() => watchPostgres(cache, { connection: databaseUrl }), Number.POSITIVE_INFINITY)
 
-async function readBurst() {
+function readBurst() {
   const index = Math.floor(random.between(0, COLLECTIONS.length))
   // A trickle of ids that never come again shows up whatever is kept for ever.
   const nextId = () => (random.chance(0.001) ? Math.floor(random.between(ROWS, 2 ** 31)) : random.skewed(ROWS))
-  const ids = Array.from({ length: BURST }, nextId)
+  return readIds(index, Array.from({ length: BURST }, nextId))
+}
+
+async function readIds(index, ids) {
   async function read(some, call) {
     const ends = some.map((id) => recorder.beginRead(index, id))
     try {
@@ -140,9 +146,11 @@ function chooseWay({ ways }) {
 
 function writeOne() {
   const index = COLLECTIONS.indexOf(random.pick(WRITTEN))
+  return writeId(index, random.skewed(ROWS), chooseWay(COLLECTIONS[index]))
+}
+
+function writeId(index, id, way) {
   const { name } = COLLECTIONS[index]
-  const id = random.skewed(ROWS)
-  const way = chooseWay(COLLECTIONS[index])
   const update = {
     name: `update ${name}`,
     text: `UPDATE ${name} SET version = version + 1 WHERE id = $1 RETURNING version`,
@@ -168,6 +176,22 @@ function writeOne() {
   )
 }
 
+/** All processes make one id hot at the same times, so that holders reload it while they hold its notices back. */
+async function heatNowAndThen() {
+  const index = COLLECTIONS.findIndex(({ name }) => name === 'near')
+  while (isRunning) {
+    await sleep(HOT_EVERY_MS - (now() % HOT_EVERY_MS))
+    const endAt = now() + HOT_MS
+    const repeatUntilEnd = async (task, pauseMs) => {
+      for (await sleep(pauseMs); now() < endAt; await sleep(pauseMs)) await task()
+    }
+    await Promise.all([
+      repeatUntilEnd(() => readIds(index, Array(HOT_BURST).fill(0)), 1),
+      repeatUntilEnd(() => writeId(index, 0, 'invalidate'), random.between(HOT_MS / 4, HOT_MS / 2)),
+    ])
+  }
+}
+
 /** Keeps to the rate, and after a stall makes up for a second of it at most. */
 async function repeat(task, perSecond) {
   for (let dueAt = now(); isRunning; ) {
@@ -183,6 +207,7 @@ const report = (extra = {}) =>
   )
 
 const loops = [
+  ...(subject === 'unstale' ? [heatNowAndThen()] : []),
   ...Array.from({ length: READERS }, () => repeat(readBurst, readsPerSecond / BURST / READERS)),
   ...Array.from({ length: WRITERS }, () => repeat(writeOne, writesPerSecond / WRITERS)),
 ]

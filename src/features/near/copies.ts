@@ -3,14 +3,10 @@ import type { KeptCopy, NearCopies, NearCopy, NearEntry } from '../../read/near-
 import type { Dependencies } from '../../tags/dependencies.ts'
 import type { Watermarks } from '../../tags/watermarks.ts'
 import type { StoreClient } from '../../transport/client.ts'
-import type { Interest } from './interests.ts'
+import { type Keeper, Kept, Queue } from './kept.ts'
 import type { NearLease } from './lease.ts'
 import { type Name, Named, nameOf } from './named.ts'
 
-/** A decoded value takes a few times its encoded size on the heap, and its bookkeeping a fixed amount. */
-const HEAP_PER_ENCODED_BYTE = 3
-const OVERHEAD_BYTES = 800
-const BYTES_PER_TAG = 150
 const TRIAL_SHARE = 0.2
 const MAX_CREDIT = 3
 /** Each notice makes a writer wait, so a collection is held only while it has this many hits to show for one. */
@@ -41,102 +37,11 @@ export interface Owner {
   generation(partition: number): string
 }
 
-export class Kept implements KeptCopy {
-  readonly copy: KeptCopy['copy']
-  readonly source: unknown
-  /** The earlier of its expiry and the time to which its feeds were last found to cover it. */
-  checkedUntil = 0
-  /** Each hit earns one more pass through the queue. */
-  credit = 0
-  beginReload: KeptCopy['beginReload']
-  /** That its id's interest has not been told of. */
-  hits = 0
-  readonly mark: number
-  readonly token: string
-  readonly #isInline: boolean
-  partitions = 0
-  readonly name: Name
-  readonly key: string
-  readonly generation: string
-  readonly names: Names
-  readonly loadedAt: number
-  readonly expiresAt: number
-  readonly bytes: number
-  readonly interests: Interest<Kept>[] = []
-  readonly copies: Copies
-  queue: Queue | undefined
-
-  constructor(copies: Copies, { key, idText, policy }: NearEntry, generation: string, given: NearCopy) {
-    const { give, names } = given
-    this.copy = give.direct ? give.direct.copy : give
-    this.source = give.direct?.source
-    this.name = nameOf(idText)
-    this.key = key
-    this.generation = generation
-    this.names = names
-    this.loadedAt = given.loadedAt
-    this.expiresAt = given.expiresAt
-    this.bytes =
-      OVERHEAD_BYTES + 2 * key.length + BYTES_PER_TAG * names.tags.length + HEAP_PER_ENCODED_BYTE * given.encodedBytes
-    this.copies = copies
-    this.mark = given.mark
-    this.token = given.token
-    this.#isInline = policy.isInline
-  }
-
-  /** An inline loader belongs to its call. */
-  mayReload(now: number): boolean {
-    return !this.#isInline && now >= this.copies.reloadsFrom
-  }
-
-  reportHits(): void {
-    this.interests[0].reads += this.hits
-    this.hits = 0
-  }
-
-  dependsOn(tag: string): boolean {
-    return tag === this.key || tag === this.generation || this.names.has(tag)
-  }
-
-  drop(): void {
-    this.copies.drop(this)
-  }
-}
-
-/** A set keeps the order of insertion, and an iterator that is kept open finds its oldest member at once. */
-class Queue extends Set<Kept> {
-  bytes = 0
-  #cursor: Iterator<Kept> | undefined
-  #leftSinceShift = 0
-
-  enter(kept: Kept): void {
-    kept.queue = this.add(kept)
-    this.bytes += kept.bytes
-  }
-
-  leave(kept: Kept): void {
-    kept.queue = undefined
-    this.delete(kept)
-    this.bytes -= kept.bytes
-    // An open iterator keeps the set's discarded tables alive.
-    if (++this.#leftSinceShift > this.size) this.#cursor = undefined
-  }
-
-  /** Must not be empty. */
-  shift(): Kept {
-    this.#cursor ??= this.values()
-    const kept: Kept = this.#cursor.next().value
-    this.#leftSinceShift = 0
-    this.leave(kept)
-    return kept
-  }
-}
-
 /**
  * One collection's near copies. A new copy is on trial, and room is made among those on trial, so a scan over cold ids
  * cannot push out the hot ones. A hit only earns credit; the queues are put in order when room is needed.
  */
-export class Copies implements NearCopies {
+export class Copies implements NearCopies, Keeper {
   reloadsFrom = Number.NEGATIVE_INFINITY
   readonly #tier: Tier
   readonly #owner: Owner

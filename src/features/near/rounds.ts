@@ -6,7 +6,7 @@
 import type { Timer } from '../../base/runtime.ts'
 import type { Notice } from '../../contract/near.ts'
 import type { StoreClient } from '../../transport/client.ts'
-import type { Kept } from './copies.ts'
+import type { Kept } from './kept.ts'
 
 /** A copy is reloaded by its next reader, in whose context the loader may have to run. That reader must come this soon. */
 const READER_WAIT_MS = 1

@@ -6,15 +6,16 @@
  */
 import type { Timer } from '../../base/runtime.ts'
 import { prefixOf } from '../../contract/layout.ts'
-import type { Acknowledgement, Notice, Receipt } from '../../contract/near.ts'
+import type { Acknowledgement, Receipt } from '../../contract/near.ts'
 import type { GuardChange } from '../../contract/tags.ts'
 import type { NearCopies } from '../../read/near-copies.ts'
 import type { Watermarks } from '../../tags/watermarks.ts'
 import type { Shard, StoreClient } from '../../transport/client.ts'
 import { Acknowledgements } from './acknowledgements.ts'
-import { Copies, type Kept, type Owner, type Tier } from './copies.ts'
+import { Copies, type Owner, type Tier } from './copies.ts'
+import type { Kept } from './kept.ts'
 import { type Holder, NearLease, RENEW_EVERY_MS } from './lease.ts'
-import { type Heard, Rounds } from './rounds.ts'
+import { Notices, type Recipient } from './notices.ts'
 import { Subscription } from './subscription.ts'
 
 /** A process that neither reads near nor waits for holders for this long gives up its leases and connections. */
@@ -28,11 +29,9 @@ const FIRST_BACK_OFF_MS = 2_000
 const LONGEST_BACK_OFF_MS = 60_000
 /** One that has then been prompt for this long starts anew, so that an occasional stall costs little. */
 const FORGIVEN_MS = 5_000
-/** A copy that was served this often has paid for its notice. */
-const WORTHWHILE_HITS = 2
 const NEVER = Number.NEGATIVE_INFINITY
 
-export class NearTier implements Tier, Holder {
+export class NearTier implements Tier, Holder, Recipient {
   readonly id: string
   readonly client: StoreClient
   readonly watermarks: Watermarks
@@ -44,9 +43,7 @@ export class NearTier implements Tier, Holder {
   readonly #copies = new Map<string, Copies>()
   readonly #subscriptions = new Map<Shard, Subscription>()
   readonly #acknowledgements: Acknowledgements[] = []
-  /** By partition and writer. The latest acknowledgement covers the earlier ones. */
-  readonly #owed = new Map<string, Acknowledgement & { readonly writer: string }>()
-  readonly #rounds: Rounds
+  readonly #notices: Notices
   #mark = 0
   #isHolding = false
   #isClosed = false
@@ -63,7 +60,7 @@ export class NearTier implements Tier, Holder {
     this.client = client
     this.watermarks = watermarks
     this.#prefix = prefix
-    this.#rounds = new Rounds(client, ({ partition, tags }) => this.#hotCopies(partition, tags), this.#applyNotice)
+    this.#notices = new Notices(this)
     this.#newestByPrefix = client.runtime.shared('newest caches', () => new Map())
     if (this.#newestByPrefix.size >= MAX_REMEMBERED_PREFIXES) this.#newestByPrefix.clear()
     this.#newestByPrefix.set(prefix, this.id)
@@ -100,25 +97,27 @@ export class NearTier implements Tier, Holder {
     const shard = this.client.shardOfPartition(partition)
     let subscription = this.#subscriptions.get(shard)
     if (!subscription) {
-      subscription = new Subscription(this.client, shard, this.id, (ack) =>
-        this.#acknowledgementsOf(ack.partition).note(ack),
-      )
+      subscription = new Subscription(this.client, shard, this.id, this.noteAcknowledgement)
       this.#subscriptions.set(shard, subscription)
       if (!this.client.isEmbedded) this.#schedule()
     }
-    if (this.#isHolding) subscription.takeNotices(this.#hear)
+    if (this.#isHolding) subscription.takeNotices(this.#notices.hear)
     return subscription
   }
 
   waitFor(receipt: Receipt, changes: readonly GuardChange[]): Promise<void> | undefined {
     if (receipt.holders.length === 0 && receipt.unknownHoldersMs === 0) return undefined
     const { partition } = receipt
-    const own = receipt.holders.some(({ id }) => id === this.id) ? changes.map(({ key }) => key) : []
-    // This process need not wait for its own notice, unless that is to be held back.
-    const waitsForSelf = this.#hotCopies(partition, own).length > 0
-    if (!waitsForSelf) for (const tag of own) this.#apply(partition, tag, this.tick(), false)
+    const isHolder = receipt.holders.some(({ id }) => id === this.id)
+    const waitsForSelf = isHolder && !this.#notices.applyOwn(partition, changes)
     this.#hasWaited = true
     return this.#acknowledgementsOf(partition).waitFor(receipt, waitsForSelf)
+  }
+
+  readonly noteAcknowledgement = (ack: Acknowledgement): void => this.#acknowledgementsOf(ack.partition).note(ack)
+
+  copiesOf(tag: string): Copies | undefined {
+    return this.#copies.get(prefixOf(tag))
   }
 
   drop(partitions: number): void {
@@ -137,7 +136,7 @@ export class NearTier implements Tier, Holder {
 
   async close(): Promise<void> {
     this.#isClosed = true
-    this.#rounds.finish()
+    this.#notices.finish()
     await this.stopHolding()
     this.#hangUp()
   }
@@ -205,46 +204,8 @@ export class NearTier implements Tier, Holder {
     return this.#acknowledgements[partition]
   }
 
-  readonly #hear = (notice: Notice): void => this.#rounds.take({ notice, mark: this.tick() })
-
-  #hotCopies(partition: number, tags: readonly string[]): Kept[] {
-    // A notice that waited for a fake timer would hang its write.
-    if (this.client.runtime.followsFakeClock) return []
-    const now = this.client.runtime.now()
-    const hot: Kept[] = []
-    for (const tag of tags) {
-      const interest = this.leases[partition]?.interests.find(tag)
-      const kept = interest?.copies().find((kept) => kept.key === tag && kept.mayReload(now))
-      kept?.reportHits()
-      if (kept && interest?.isHot(now)) hot.push(kept)
-    }
-    return hot
-  }
-
-  readonly #applyNotice = ({ notice, mark }: Heard): void => {
-    const { partition, epoch, sequence, writer } = notice
-    const lateMs = this.leases[partition]?.hear(notice) ?? 0
-    if (!notice.awaited.includes(this.id)) return
-    for (const tag of notice.tags) this.#apply(partition, tag, mark, writer !== this.id)
-    const ack = { partition, holder: this.id, epoch, sequence, writer }
-    if (writer === this.id) this.#acknowledgementsOf(partition).note(ack)
-    else this.#owe(ack)
-    if (writer !== this.id && lateMs > LATE_MS && this.#isHolding) this.#backOff()
-  }
-
-  #apply(partition: number, tag: string, mark: number, hasCostWriter: boolean): void {
-    const { interests } = this.leases[partition]
-    const interest = interests.find(tag)
-    if (!interest) return
-    interest.clearFrom = Math.max(interest.clearFrom, mark)
-    const ended = interest.isUnused ? [] : interest.copies().filter((kept) => kept.dependsOn(tag))
-    for (const kept of ended) if (kept.mark < mark) kept.copies.invalidate(kept)
-    if (ended.some(({ credit }) => credit >= WORTHWHILE_HITS)) interest.strikes = 0
-    else if (hasCostWriter) interests.noteWaste(interest, this.client.runtime.now())
-    if (hasCostWriter) (ended[0]?.copies ?? this.#copies.get(prefixOf(tag)))?.noteNotice()
-  }
-
-  #backOff(): void {
+  noteLateness(ms: number): void {
+    if (ms <= LATE_MS || !this.#isHolding) return
     const now = this.client.runtime.now()
     const isAgain = now < this.#resumesAt + FORGIVEN_MS
     this.#backOffMs = isAgain ? Math.min(2 * this.#backOffMs, LONGEST_BACK_OFF_MS) : FIRST_BACK_OFF_MS
@@ -252,19 +213,5 @@ export class NearTier implements Tier, Holder {
     // Notices that were sent before the leases are back still need their answers.
     this.#waitedAt = now
     void this.stopHolding()
-  }
-
-  /** Notices that arrive together get one answer, and in a busy process it goes out with the turn's other calls. */
-  #owe(ack: Acknowledgement & { readonly writer: string }): void {
-    const isScheduled = this.#owed.size > 0
-    this.#owed.set(ack.writer + ack.partition, ack)
-    if (isScheduled) return
-    if (this.client.isIdle) void Promise.resolve().then(this.#acknowledge)
-    else this.client.defer(this.#acknowledge)
-  }
-
-  readonly #acknowledge = (): void => {
-    for (const ack of this.#owed.values()) this.client.session.acknowledge(ack.writer, ack)
-    this.#owed.clear()
   }
 }
