@@ -3,7 +3,8 @@ import { scoreOf } from './report.ts'
 
 /** A peer whose first timed round is below this share of another peer's sits the rest out. */
 const CUT = 0.6
-const REFERENCE_WARM_UP_MS = 6000
+/** Longer warm-ups are taken in parts, or the first lane would lie idle until it gave up its near copies. */
+const LONGEST_TURN_MS = 6000
 
 export interface Turn {
   readonly rate: number
@@ -12,7 +13,7 @@ export interface Turn {
 
 export interface Contender {
   readonly label: string
-  /** A reference is no rival, and is shown for scale. It has two timed rounds at most. */
+  /** A reference is no rival, and is shown for scale. It has one warm-up and two timed rounds at most. */
   readonly role: 'ours' | 'peer' | 'reference'
 }
 
@@ -35,16 +36,16 @@ export async function takeTurns(lanes: Lane[], { rounds, durationMs, peers }: Se
   }))
   const isBeaten = (figure: (typeof figures)[number]) =>
     peers === 'all' && figure.role === 'peer' && scoreOf(figure) < CUT * scoreOf(fastest(figures, 'peer'))
-  for (let round = 0; round <= rounds; round++) {
+  const warmUps = Math.ceil(warmUpMs / LONGEST_TURN_MS)
+  for (let round = 1 - warmUps; round <= rounds; round++) {
     for (let turn = 0; turn < lanes.length; turn++) {
-      const index = (round + turn) % lanes.length
+      const index = (Math.max(round, 0) + turn) % lanes.length
       const figure = figures[index]
-      if (figure.wrong || (round > 1 && isBeaten(figure)) || (round > 2 && figure.role === 'reference')) continue
+      if (figure.wrong || (round > 1 && isBeaten(figure)) || ((round < 0 || round > 2) && figure.role === 'reference'))
+        continue
       try {
-        // A reference has far less code to compile.
-        const warmsForMs = figure.role === 'reference' ? Math.min(warmUpMs, REFERENCE_WARM_UP_MS) : warmUpMs
-        const { rate, details } = await lanes[index].run(round === 0 ? warmsForMs : durationMs)
-        if (round === 0) continue
+        const { rate, details } = await lanes[index].run(round <= 0 ? warmUpMs / warmUps : durationMs)
+        if (round <= 0) continue
         figure.samples.push(rate)
         for (const [name, value] of Object.entries(details))
           figure.details[name] = [...(figure.details[name] ?? []), value]

@@ -61,32 +61,30 @@ for (const [layout, settings] of LAYOUTS) {
       assert.ok((await beginWrite()).done)
     })
 
-    test('with a slow loader keeps a writer waiting for 20 ms, and the next not at all', async () => {
-      const { w, db, holder, heat, beginWrite } = await warm()
-      const load = db.holdNextLoad()
-      const write = await beginWrite()
-      await holder.rows.get(1)
-      await w.advance(20)
-      assert.ok(write.done)
-      const read = holder.rows.get(1)
-      load.open()
-      assert.equal(await w.finish(read), 'new')
-      await heat()
-      assert.ok((await beginWrite('newer')).done)
-      assert.equal(await holder.rows.get(1), 'newer')
-    })
-
-    test('whose reload blocks the process keeps only one writer waiting', async () => {
-      const { w, db, holder, heat, beginWrite } = await warm()
-      const load = db.holdNextLoad()
-      await beginWrite()
-      await holder.rows.get(1)
-      await settle()
-      w.stall(60)
-      load.open()
-      await heat()
-      assert.ok((await beginWrite('newer')).done)
-    })
+    for (const [loader, passTime, most] of [
+      ['is slow', (w) => w.advance(20), 8],
+      ['blocks its process', (w) => w.stall(60), 8],
+      ['blocks its process for long', (w) => w.stall(300), 1],
+    ]) {
+      test(`whose loader ${loader} keeps ${most} of its writes waiting, and then none`, async () => {
+        const { w, db, holder, heat, beginWrite } = await warm()
+        for (let count = 0; count < most; count++) {
+          const load = db.holdNextLoad()
+          const write = await beginWrite(count)
+          await holder.rows.get(1)
+          await settle()
+          assert.ok(!write.done)
+          await passTime(w)
+          assert.equal(write.done, loader === 'is slow')
+          load.open()
+          await settle()
+          assert.deepEqual([write.done, await w.finish(holder.rows.get(1))], [true, count])
+          await heat()
+        }
+        assert.ok((await beginWrite()).done)
+        assert.equal(await holder.rows.get(1), 'new')
+      })
+    }
 
     test('whose reload fails is dropped, and the next reader loads for itself', async () => {
       const { db, holder, beginWrite } = await warm()

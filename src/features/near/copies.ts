@@ -6,6 +6,7 @@ import type { StoreClient } from '../../transport/client.ts'
 import { type Keeper, Kept, Queue } from './kept.ts'
 import type { NearLease } from './lease.ts'
 import { type Name, Named, nameOf } from './named.ts'
+import { ReloadRecord } from './reload-record.ts'
 
 const TRIAL_SHARE = 0.2
 const MAX_CREDIT = 3
@@ -15,8 +16,6 @@ const NOTICES_PER_REVIEW = 200
 const FIRST_PAUSE_MS = 2_000
 const LONGEST_PAUSE_MS = 60_000
 const MAX_INVALIDATED = 1_000
-const MAX_RELOAD_CREDIT = 32
-const RELOAD_PAUSE_MS = 1_000
 
 /** What copies need of the near cache. */
 export interface Tier {
@@ -42,7 +41,7 @@ export interface Owner {
  * cannot push out the hot ones. A hit only earns credit; the queues are put in order when room is needed.
  */
 export class Copies implements NearCopies, Keeper {
-  reloadsFrom = Number.NEGATIVE_INFINITY
+  readonly reloads = new ReloadRecord()
   readonly #tier: Tier
   readonly #owner: Owner
   readonly #maxBytes: number
@@ -50,7 +49,6 @@ export class Copies implements NearCopies, Keeper {
   readonly #onTrial = new Queue()
   readonly #proven = new Queue()
   readonly #invalidated = new Map<Name, string>()
-  #reloadCredit = 0
   #notices = 0
   #hitsAtReview: number
   #pauseMs = FIRST_PAUSE_MS
@@ -163,14 +161,6 @@ export class Copies implements NearCopies, Keeper {
       this.#pause(this.#pauseMs)
       this.#pauseMs = Math.min(2 * this.#pauseMs, LONGEST_PAUSE_MS)
     }
-  }
-
-  /** A reload that meets a guard, fails or is slow has only kept writers waiting. */
-  noteReload(hasHelped: boolean): void {
-    this.#reloadCredit = Math.min(this.#reloadCredit + (hasHelped ? 1 : -1), MAX_RELOAD_CREDIT)
-    if (this.#reloadCredit >= 0) return
-    this.#reloadCredit = 0
-    this.reloadsFrom = this.#tier.client.runtime.now() + RELOAD_PAUSE_MS
   }
 
   close(): void {

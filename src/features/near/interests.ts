@@ -10,6 +10,7 @@ const MAX_UNUSED = 100_000
 /** After this many notices that ended no copy worth having, a tag is left alone for a while. A `write` sends two. */
 const MAX_STRIKES = 8
 const BAN_MS = 5_000
+const READS_THAT_EXCUSE = 8
 /** From this rate on, several readers would wait for each reload. */
 const HOT_READS_PER_MS = 1
 const RATE_MEMORY_MS = 50
@@ -105,6 +106,8 @@ export class Interests<Copy> {
 
   /** A tag that is written about as often as it is read costs its writers more than it saves. */
   noteWaste(interest: Interest<Copy>, now: number): void {
+    // Its readers may be many, and all waiting for a load.
+    if (interest.reads >= READS_THAT_EXCUSE) interest.strikes = 0
     if (interest.isHot(now) || ++interest.strikes < MAX_STRIKES || !interest.isUnused || interest.bannedUntil > 0)
       return
     interest.bannedUntil = now + BAN_MS

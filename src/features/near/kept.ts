@@ -2,6 +2,7 @@ import type { Names } from '../../codec/entry.ts'
 import type { KeptCopy, NearCopy, NearEntry } from '../../read/near-copies.ts'
 import type { Interest } from './interests.ts'
 import { type Name, nameOf } from './named.ts'
+import type { ReloadRecord } from './reload-record.ts'
 
 /** A decoded value takes a few times its encoded size on the heap, and its bookkeeping a fixed amount. */
 const HEAP_PER_ENCODED_BYTE = 3
@@ -10,12 +11,11 @@ const BYTES_PER_TAG = 150
 
 /** The collection that a copy belongs to. */
 export interface Keeper {
-  readonly reloadsFrom: number
+  readonly reloads: ReloadRecord
   drop(kept: Kept): void
   /** Drops it on a notice. */
   invalidate(kept: Kept): void
   noteNotice(): void
-  noteReload(hasHelped: boolean): void
 }
 
 /** One near copy. */
@@ -64,7 +64,7 @@ export class Kept implements KeptCopy {
 
   /** An inline loader belongs to its call. */
   mayReload(now: number): boolean {
-    return !this.#isInline && now >= this.copies.reloadsFrom
+    return !this.#isInline && now >= this.copies.reloads.pausedUntil
   }
 
   reportHits(): void {

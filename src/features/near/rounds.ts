@@ -91,8 +91,9 @@ export class Rounds {
     this.#round = undefined
     round.timer.cancel()
     this.#close(round)
-    const isInTime = this.#client.runtime.now() <= round.openedAt + 2 * RELOAD_WAIT_MS
-    for (const kept of round.reloaded) kept.copies.noteReload(isInTime && !kept.queue)
+    const now = this.#client.runtime.now()
+    const isInTime = now <= round.openedAt + 2 * RELOAD_WAIT_MS
+    for (const kept of round.reloaded) kept.copies.reloads.note(isInTime && !kept.queue, now)
     for (const heard of round.heard) this.#apply(heard)
     for (const heard of this.#next.splice(0)) this.take(heard)
   }
