@@ -41,6 +41,10 @@ export class Shape {
     return this.#credit > 0 || this.passes >= this.#nextTrial
   }
 
+  noteTried(): void {
+    this.#nextTrial = this.passes + TRY_EVERY
+  }
+
   hit(): void {
     this.hits++
     this.#credit = Math.min(MAX_CREDIT, this.#credit + CREDIT_FOR_HIT)
@@ -48,7 +52,6 @@ export class Shape {
 
   miss(): void {
     this.misses++
-    this.#nextTrial = this.passes + TRY_EVERY
     if (this.#credit > 0) this.#credit--
   }
 

@@ -106,6 +106,7 @@ export class Dispatcher {
       if (call.caller.loads.length === 0) {
         const reason = this.reads.reasonToPass(read)
         if (reason) return this.reads.pass(call, read, reason)
+        read.shape.noteTried()
         const { session, shared } = this.connection
         const key = session && read.shape.isWorthTrying && this.reads.keyFor(call, read, session)
         const near = key && shared.results.findNear(key)
