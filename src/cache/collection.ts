@@ -190,22 +190,10 @@ export class CacheCollection implements Collection<unknown, unknown> {
   }
 
   /** A request that names the id, and that nobody waits for. */
-  lookup(
-    given: unknown,
-    policy = this.policy,
-    resolve: Caller['resolve'] = ignore,
-    reject: Caller['reject'] = ignore,
-  ): Request {
+  lookup(given: unknown, policy = this.policy, resolve?: Caller['resolve'], reject?: Caller['reject']): Request {
     const id = this.#normalize(given)
     const scope = this.#scope()
-    return new Request(
-      this.state,
-      policy,
-      copyId(id),
-      `${this.#name(id, scope)}`,
-      this.#caller(policy, resolve, reject, scope),
-      0,
-    )
+    return this.#unawaited(policy, id, this.#name(id, scope), scope, resolve, reject)
   }
 
   /** Counts a read, and finds the near copy that may answer it. */
@@ -240,8 +228,15 @@ export class CacheCollection implements Collection<unknown, unknown> {
     this.#core.reader.submitAll([hit.again('reload', ended, ended, hit.caller?.context)])
   }
 
-  #unawaited(policy: Policy, id: unknown, name: string | number, scope: string | undefined): Request {
-    return new Request(this.state, policy, copyId(id), `${name}`, this.#caller(policy, ignore, ignore, scope), 0)
+  #unawaited(
+    policy: Policy,
+    id: unknown,
+    name: string | number,
+    scope: string | undefined,
+    resolve: Caller['resolve'] = ignore,
+    reject: Caller['reject'] = ignore,
+  ): Request {
+    return new Request(this.state, policy, copyId(id), `${name}`, this.#caller(policy, resolve, reject, scope), 0)
   }
 
   /** The row has changed, so bad options are refused only once it is invalidated. */

@@ -60,7 +60,8 @@ export class Dispatcher {
     const { wire, client, shared } = this.connection
     if (!this.isAtRest || !wire.isReady || client.pipeline) return false
     const read = readIn(config, shared.statements)
-    const reason = read && this.reads.reasonToPass(read)
+    // A likely hit is spared the search for its plan.
+    const reason = read && !read.shape.isWorthTrying && this.reads.reasonToPass(read)
     if (!read || !reason) return false
     read.shape.pass(reason)
     this.#isPassing = true
@@ -104,13 +105,13 @@ export class Dispatcher {
     const read = statement?.shape && (statement as Read)
     if (read && call instanceof PlainCall && !this.isInTransaction && !this.connection.wire.isLost) {
       if (call.caller.loads.length === 0) {
-        const reason = this.reads.reasonToPass(read)
-        if (reason) return this.reads.pass(call, read, reason)
-        read.shape.noteTried()
         const { session, shared } = this.connection
         const key = session && read.shape.isWorthTrying && this.reads.keyFor(call, read, session)
         const near = key && shared.results.findNear(key)
         if (near) return this.reads.serve(call, read, near as StoredResult)
+        const reason = this.reads.reasonToPass(read)
+        if (reason) return this.reads.pass(call, read, reason)
+        read.shape.noteTried()
       }
       const effects = read.effects.kind === 'read' ? await this.reads.run(call, read) : read.effects
       return effects && this.#write(call, effects)
