@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # The upgrade tests build release 0.1 from the history.
+          # The upgrade tests build earlier releases from the history.
           fetch-depth: 0
       - uses: actions/setup-node@v5
         with:

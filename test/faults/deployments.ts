@@ -159,7 +159,7 @@ async function cluster() {
   /** Of a hot entry, of the partition that has its version, or of the layout. */
   function busySlot(random) {
     const entry = `${random.pick(COLLECTIONS).name}#${random.skewed(ROWS)}`
-    return slotOf(random.chance(0.1) ? 'unstale:#board' : random.pick([keys.stem + entry, keys.version(entry)]))
+    return slotOf(random.pick([keys.stem + entry, keys.version(entry)]))
   }
   const takeOver = async (old, replica) => {
     await old.kill()

@@ -1,11 +1,9 @@
 import assert from 'node:assert/strict'
 import { after, before, describe, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
-import slotOf from 'cluster-key-slot'
 import { createCache } from '../../src/index.ts'
 import { redisStore } from '../../src/stores/redis/index.ts'
 import { defineCounter } from '../../src/write-behind/index.ts'
-import { infoNumber } from '../faults/faults.ts'
 import { connect } from '../support/clients.ts'
 import { release } from '../support/releases.ts'
 import { startCluster, startSingle } from '../support/topologies.ts'
@@ -13,13 +11,15 @@ import { until } from '../support/wait.ts'
 import { table } from '../support/world.ts'
 import { untilHit, WAYS_TO_CHANGE } from './app.ts'
 
+const MODULES = ['index.js', 'stores/redis/index.js', 'write-behind/index.js']
 const RELEASES = {
-  0.1: await release('0.1', ['index.js', 'stores/redis/index.js', 'write-behind/index.js']),
-  0.2: { createCache, redisStore, defineCounter },
+  0.1: await release('0.1', MODULES),
+  0.2: await release('0.2', MODULES),
+  0.3: { createCache, redisStore, defineCounter },
 }
 const DIRECTIONS = [
-  ['0.1', '0.2'],
-  ['0.2', '0.1'],
+  ['0.2', '0.3'],
+  ['0.3', '0.2'],
 ]
 const WAYS = {
   ...WAYS_TO_CHANGE,
@@ -65,33 +65,23 @@ function upgradeOn(start) {
     return { cache, rows, db, errors, cached }
   }
 
-  /** The second round begins with a reader that has met the other release before. */
   function eachChangeIsSeen(title, rowOptions) {
     for (const [writing, reading] of DIRECTIONS) {
       for (const [way, change] of Object.entries(WAYS)) {
         test(`${way} by ${writing} ends ${title} of ${reading}`, async (t) => {
           const db = table({ 1: 0 })
           const [writer, reader] = [startRelease(t, writing, db), startRelease(t, reading, db, rowOptions)]
-          for (const version of [1, 2]) {
-            await reader.cached(1, version - 1)
-            await change(writer, 1, () => db.set(1, version))
-            assert.equal(await reader.rows.get(1), version)
-          }
-          // The tag guards of 0.1 go with the hash that this release deletes, and 0.1 says so.
-          const isExpected = ({ code }) => writing === '0.1' && way === 'guardTags' && code === 'GUARD_LOST'
-          assert.deepEqual([...writer.errors.filter((error) => !isExpected(error)), ...reader.errors], [])
+          await reader.cached(1, 0)
+          await change(writer, 1, () => db.set(1, 1))
+          assert.equal(await reader.rows.get(1), 1)
+          assert.deepEqual([...writer.errors, ...reader.errors], [])
         })
       }
     }
   }
 
-  describe('on servers where nothing has ever subscribed', { concurrency: true }, () => {
-    // Only then does 0.1 look for a reason to skip the wait that lets this release notice it.
-    before(() => until(async () => (await infoNumber(topology.servers.at(-1), 'server', 'uptime_in_seconds')) > 2))
+  describe('on one prefix', { concurrency: true }, () => {
     eachChangeIsSeen('an entry', {})
-  })
-
-  describe('on any server', { concurrency: true }, () => {
     eachChangeIsSeen('a near copy', { near: true })
 
     for (const [writing, reading] of DIRECTIONS) {
@@ -131,68 +121,30 @@ function upgradeOn(start) {
           assert.equal(await reader.rows.get(1), 'new')
         })
       })
+
+      test(`${writing} ends an entry of ${reading} that was built from the id that it invalidates`, async (t) => {
+        const db = table({ 1: 'old' })
+        const [writer, reader] = [startRelease(t, writing, db), startRelease(t, reading, db)]
+        const pages = reader.cache.define('pages', { load: (id) => reader.rows.get(id), ttl: '1h', near: true })
+        await untilHit(reader.cache, pages, 1, 'nearHits')
+        await WAYS.invalidate(writer, 1, () => db.set(1, 'new'))
+        assert.equal(await pages.get(1), 'new')
+      })
     }
 
-    test('0.1 ends an entry that was built from the id that it invalidates', async (t) => {
+    test('this release takes over from 0.1 with a cold cache', async (t) => {
       const db = table({ 1: 'old' })
-      const [writer, reader] = [startRelease(t, '0.1', db), startRelease(t, '0.2', db)]
-      const pages = reader.cache.define('pages', { load: (id) => reader.rows.get(id), ttl: '1h', near: true })
-      await untilHit(reader.cache, pages, 1, 'nearHits')
-      await WAYS.invalidate(writer, 1, () => db.set(1, 'new'))
-      assert.equal(await pages.get(1), 'new')
-    })
-
-    test('busy processes of both releases stay fresh, and caching resumes once 0.1 has gone', async (t) => {
-      const db = table({ 1: 0, 2: 0 })
-      const apps = ['0.1', '0.2'].flatMap((release) =>
-        [true, false].map((near) => startRelease(t, release, db, { near })),
-      )
-      const finished = { 1: 0, 2: 0 }
-      let isWriting = true
-      async function write(id, writers) {
-        for (const [turn, change] of Object.values(WAYS).entries()) {
-          await change(writers[turn % writers.length], id, () => db.set(id, turn + 1))
-          finished[id] = turn + 1
-        }
-      }
-      async function read({ rows }, id) {
-        while (isWriting) {
-          const least = finished[id]
-          assert.ok((await rows.get(id)) >= least)
-          await sleep(20)
-        }
-      }
-      const writing = Promise.all([write(1, [apps[0], apps[2]]), write(2, [apps[3], apps[1]])]).finally(() => {
-        isWriting = false
-      })
-      await Promise.all([writing, ...apps.flatMap((app) => [read(app, 1), read(app, 2)])])
-      await Promise.all(apps.slice(0, 2).map(({ cache }) => cache.close()))
-      for (const app of apps.slice(2)) await app.cached(1, finished[1])
-    })
-
-    test('after 0.1 has stopped, this release pauses for a second and then caches; 0.1 can return', async (t) => {
-      const db = table({ 1: 'first' })
-      const old = startRelease(t, '0.1', db, { near: true })
-      await old.cached(1, 'first')
+      const old = startRelease(t, '0.1', db)
+      await old.cached(1, 'old')
+      await WAYS.tag(old, 1, () => db.set(1, 'new'))
       await old.cache.close()
-
-      const current = startRelease(t, '0.2', db, { near: true })
-      assert.equal(await current.rows.get(1), 'first')
-      // Counted in reads, which a busy machine makes fewer.
-      const readsBefore = current.cache.stats().rows.misses
-      await current.cached(1, 'first')
-      assert.ok(current.cache.stats().rows.misses - readsBefore < 3_000 / 20)
-      await WAYS.tag(current, 1, () => db.set(1, 'second'))
-      await current.cache.close()
-      assert.deepEqual(current.errors, [])
-
-      await startRelease(t, '0.1', db).cached(1, 'second')
+      await startRelease(t, '0.3', db).cached(1, 'new')
     })
 
     test('counters that 0.1 left pending open whole, and each release flushes those of the other', async (t) => {
       const totals = {}
       const options = counterOptions(totals)
-      const [old, current] = ['0.1', '0.2'].map((release) =>
+      const [old, current] = ['0.1', '0.3'].map((release) =>
         RELEASES[release].defineCounter(startRelease(t, release, table()).cache, 'views', options),
       )
       const ids = [...Array(50).keys(), 'é|"x', '{a}']
@@ -212,17 +164,17 @@ function upgradeOn(start) {
 
     test('under a later layout nothing is cached, and writes still work', async (t) => {
       const db = table({ 1: 'old' })
-      const running = startRelease(t, '0.2', db, { near: true })
+      const running = startRelease(t, '0.3', db, { near: true })
       await running.cached(1, 'old')
       const found = topology.servers.map((server) => server.command('KEYS', `${prefixOf(t)}:*layout`))
       const [key] = (await Promise.all(found)).flat()
-      const { client } = connections[0.2]
+      const { client } = connections[0.3]
       await client.set(key, '3 anything')
       await until(() => running.rows.get(1).then(() => running.errors.length > 0))
       // As a later release must, before it changes anything.
-      await sleep(1_000)
+      await sleep(2_000)
 
-      for (const { rows, errors } of [running, startRelease(t, '0.2', db)]) {
+      for (const { rows, errors } of [running, startRelease(t, '0.3', db)]) {
         for (let version = 0; version < 5; version++) {
           db.set(1, version)
           assert.equal(await rows.get(1), version)
@@ -236,29 +188,9 @@ function upgradeOn(start) {
       assert.equal(await client.get(key), '3 anything')
     })
   })
-
-  if (start !== startCluster) return
-  test('a write waits for a slow shard that has the near leases of 0.1, and does not fail', async (t) => {
-    const ownerOf = (key) => topology.ownerOf(slotOf(`${prefixOf(t)}:${key}`))
-    const slow = await ownerOf('#board')
-    let id = 0
-    while ((await ownerOf(`rows#${id}`)) === slow) id++
-    const db = table({ [id]: 0 })
-    const [writer, reader] = [startRelease(t, '0.2', db), startRelease(t, '0.1', db, { near: true })]
-    // So that the writer has no new log to wait for, and has yet to learn of 0.1.
-    await startRelease(t, '0.2', db).rows.invalidate(id)
-    for (const version of [1, 2]) {
-      await reader.cached(id, version - 1)
-      slow.pause()
-      const stall = sleep(600).then(slow.resume)
-      await WAYS.invalidate(writer, id, () => db.set(id, version))
-      assert.equal(await reader.rows.get(id), version)
-      await stall
-    }
-  })
 }
 
-describe('beside release 0.1', { concurrency: true }, () => {
+describe('beside earlier releases', { concurrency: true }, () => {
   describe('on one server', { concurrency: 1 }, () => upgradeOn(startSingle))
   describe('on Cluster', { concurrency: 1 }, () => upgradeOn(startCluster))
 })

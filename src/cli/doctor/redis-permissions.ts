@@ -8,9 +8,7 @@ import { type Finding, ok, problem, warning } from './findings.ts'
 const NEEDED = [
   'EVAL x 1 KEY',
   'EVALSHA x 1 KEY',
-  'GET KEY',
   'MGET KEY',
-  'EXISTS KEY',
   'GETRANGE KEY 1 1',
   'SET KEY x',
   'MSET KEY x',

@@ -11,7 +11,6 @@ import { announcement, readReceipt } from './notices.ts'
 import type { Server } from './server.ts'
 
 const POLICY_REVIEW_MS = 60_000
-const UPSET = '1'.charCodeAt(0)
 
 /** Invalidates entries and tags, and has their partition log them and notify near holders. */
 export class Announcer {
@@ -64,12 +63,10 @@ export class Announcer {
   ): Promise<InvalidateReply & AnnounceReply> {
     const server = this.#server
     const channel = server.channel(partition) ?? (await server.findChannel(partition))
-    const watch = server.router.isSharded ? undefined : server.watch
     const said = announcement(announced, partition, channel, writer)
-    const call = invalidateCall(changes, keys, this.#boosts(changes), said, watch)
+    const call = invalidateCall(changes, keys, this.#boosts(changes), said)
     const { held, tickets, receipt: bytes } = readInvalidation((await server.router.runOne(call)).value, changes.length)
-    if (bytes[0] === UPSET) await watch?.review()
-    const receipt = readReceipt(bytes.subarray(1), partition)
+    const receipt = readReceipt(bytes, partition)
     this.#lostHolders.note(receipt)
     return { held, tickets, receipt: receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt }
   }

@@ -13,7 +13,6 @@ import { BODY_AT, FORMAT, IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT, VA
 import { INVALIDATE } from './lua/invalidate.ts'
 import { ACQUIRE, FILL, FILL_MODES, RENEW } from './lua/leases.ts'
 import type { Call } from './node.ts'
-import type { Watch } from './server.ts'
 
 const ZERO = '0'.charCodeAt(0)
 const ONE = '1'.charCodeAt(0)
@@ -122,7 +121,7 @@ export function fillCall(fills: readonly Fill[], keys: string[]): Call {
 }
 
 /** The position of the first offer's data among the script's arguments. */
-const FIRST_OFFER_ARGUMENT = 10
+const FIRST_OFFER_ARGUMENT = 9
 const NO_ANNOUNCEMENT = ['', '', '', '']
 
 /** The keys start with those of the changes. With an announcement they end with the log, and those between are deleted. */
@@ -131,19 +130,11 @@ export function invalidateCall(
   keys: string[],
   boosts: boolean,
   announcement = NO_ANNOUNCEMENT,
-  watch?: Watch,
 ): Call {
   const offered: Buffer[] = []
   const described = changes.every(isPlain) ? '' : describe(changes, offered)
-  const args: Command = [
-    `${changes.length}`,
-    described,
-    boosts ? '1' : '',
-    ...announcement,
-    watch?.text ?? '',
-    ...offered,
-  ]
-  return { script: INVALIDATE, keys: watch ? keys.concat(watch.keys) : keys, args: () => args, failsOnTryAgain: true }
+  const args: Command = [`${changes.length}`, described, boosts ? '1' : '', ...announcement, ...offered]
+  return { script: INVALIDATE, keys, args: () => args, failsOnTryAgain: true }
 }
 
 const isPlain = ({ guard, release, version }: EntryChange): boolean => (guard ?? release ?? version) === undefined

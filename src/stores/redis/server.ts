@@ -8,21 +8,12 @@ import type { Script } from './lua/script.ts'
 import type { Call } from './node.ts'
 import type { Reply, Router } from './router.ts'
 
-/** What an announcement on one server checks in passing: that the first key holds the text, and the others are missing. */
-export interface Watch {
-  readonly keys: readonly [string, string, string]
-  readonly text: string
-  /** Called if that is not so. The announcement ends only after it. */
-  review(): Promise<void>
-}
-
 /** What the parts of one session share: the way to the keys of its prefix. */
 export class Server {
   readonly router: Router
   readonly stem: string
   /** Undefined until it is known whether the server is sharded. */
   known: Keys | undefined
-  watch: Watch | undefined
   #reach: Reach = 'nowhere'
   #channels: readonly string[] | undefined
 

@@ -4,13 +4,13 @@ import { redisBroadcast } from './broadcast.ts'
 import type { Client, Command } from './clients/types.ts'
 import { redisCounters } from './counters.ts'
 import { redisEntries } from './entry-store.ts'
+import { withLayoutCheck } from './layout-check.ts'
 import { COLLECT, POST } from './lua/reports.ts'
 import type { Script } from './lua/script.ts'
 import { redisNearBus } from './near-bus.ts'
 import { Router } from './router.ts'
 import { Server } from './server.ts'
 import { redisTags } from './tag-store.ts'
-import { besideOtherReleases } from './upgrade.ts'
 
 export function openSession(client: Client, prefix: string, report: (error: Error) => void): StoreSession {
   const stem = `${client.keyPrefix}${prefix}:`
@@ -37,5 +37,5 @@ export function openSession(client: Client, prefix: string, report: (error: Erro
       router.close()
     },
   }
-  return besideOtherReleases(session, server, report)
+  return withLayoutCheck(session, server, report)
 }

@@ -135,22 +135,16 @@ end
 `
 
 /**
- * KEYS: the entries or tags to change and, to announce in the same step, keys to delete and the log. Then
- * the keys of a `Watch`, if there is one.
+ * KEYS: the entries or tags to change and, to announce in the same step, keys to delete and the log.
  * ARGV: stamp, the number of changes, those as JSON unless all are plain, whether to boost guards, the four arguments of
- * an announcement or as many empty ones, the text of the watch or '', then offers' data.
- * Reply: '', or whether the watch is upset (1 or 0) and the receipt. Unless all changes were plain, a list of that, 1 or
+ * an announcement or as many empty ones, then offers' data.
+ * Reply: '', or the receipt. Unless all changes were plain, a list of that, 1 or
  * 0 per change, and each ticket after its index.
  */
 export const INVALIDATE = vitalScript(`
 local keys, count = KEYS, tonumber(ARGV[2])
 local changes = ARGV[3] ~= '' and cjson.decode(ARGV[3])
 local held, reply = changes and {}, changes and { '', '' }
-local isUpset = false
-if ARGV[9] ~= '' then
-  isUpset = redis.call('EXISTS', table.remove(keys), table.remove(keys)) > 0
-  isUpset = redis.pcall('GET', table.remove(keys)) ~= ARGV[9] or isUpset
-end
 ${SIMPLE_CHANGES}
 if #intricate > 0 then ${INTRICATE_CHANGES} end
 if changes then reply[2] = table.concat(held) end
@@ -167,7 +161,6 @@ if ARGV[5] == '' then return reply or '' end
 
 local logKey, record, channel, header, bits = keys[#keys], ARGV[5], ARGV[6], ARGV[7], ARGV[8]
 ${OPEN_LOG}${ANNOUNCE}
-receipt = (isUpset and '1' or '0') .. receipt
 if changes then reply[1] = receipt end
 return reply or receipt
 `)
