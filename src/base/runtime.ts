@@ -70,7 +70,9 @@ export interface WatchedLoad {
 
 export interface Tally {
   started(): void
-  settled(): void
+  /** A `Promise.all` waits for `member`, until `follower` settles. */
+  gathered(follower: object, member: Promise<unknown>): void
+  settled(promise?: object): void
 }
 
 /** Each `start` needs its `stop`. */

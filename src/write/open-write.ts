@@ -55,18 +55,11 @@ export class OpenWrite {
   #end(): Promise<unknown> {
     const outcome = !this.#hasRunCallback ? 'abandon' : this.#mayStillCommit ? 'lapse' : 'lift'
     if (this.isOpen) return this.#endGuards('keep')
-    if (outcome === 'lift' && this.#hasThrown && this.unfinished.count > 0) return this.#liftOnceFinished()
+    // The refused statement cannot commit, but one that was started beside it can. The caller need not wait for that.
+    if (outcome === 'lift' && this.#hasThrown && this.unfinished.count > 0)
+      return this.unfinished.follow((ending) => this.#endGuards(ending))
     this.unfinished.stop()
     return this.#endGuards(outcome)
-  }
-
-  /** The refused statement cannot commit, but one that was started beside it can. The caller need not wait for that. */
-  #liftOnceFinished(): Promise<unknown> {
-    const lapsing = this.#endGuards('lapse')
-    const follow = (): Promise<void> => this.unfinished.follow(() => this.#endGuards('lift'))
-    // Inside the write, this wait would count as unfinished itself.
-    void this.outside.run(() => lapsing.then(follow))
-    return lapsing
   }
 
   #endGuards(ending: Ending): Promise<unknown> {

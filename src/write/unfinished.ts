@@ -1,8 +1,11 @@
+import { isRefusal } from '../base/database-errors.ts'
 import type { Runtime, Tally, WorkWatch } from '../base/runtime.ts'
 
+/** The callback was waiting for these itself, so they end, unless they were waiting for the refused statement. */
+const MAX_GATHERED_MS = 600_000
 /**
- * Some promises stay open though no statement runs: that of a new connection, or of a timeout that was cleared. So the
- * guards wait only this long, and whatever ends later is followed by an invalidation.
+ * Other promises may stay open though no statement runs: that of a new connection, or of a timeout that was cleared. So
+ * the guards wait only this long for them, and whatever ends later is followed by an invalidation.
  */
 const MAX_GUARDED_MS = 2_000
 const MAX_WATCHED_MS = 60_000
@@ -12,6 +15,8 @@ export class Unfinished implements Tally {
   count = 0
   readonly #runtime: Runtime
   readonly #watch: WorkWatch
+  /** The open members of each `Promise.all`, by the promises that follow them. */
+  #gathered: Map<object, Promise<unknown>> | undefined
   #settlements = 0
   #onSettled: (() => void) | undefined
 
@@ -25,9 +30,15 @@ export class Unfinished implements Tally {
     this.count++
   }
 
-  settled(): void {
+  gathered(follower: object, member: Promise<unknown>): void {
+    this.#gathered ??= new Map()
+    this.#gathered.set(follower, member)
+  }
+
+  settled(promise?: object): void {
     this.count--
     this.#settlements++
+    if (promise) this.#gathered?.delete(promise)
     this.#onSettled?.()
   }
 
@@ -35,8 +46,35 @@ export class Unfinished implements Tally {
     this.#watch.stop()
   }
 
-  /** Calls `lift` when all of it has ended or the guards have waited enough, and again after each later end. Then stops. */
-  async follow(lift: () => Promise<unknown>): Promise<void> {
+  /** Ends the guards of a write that was refused, each time in the way that is safe by then. Then stops. */
+  follow(end: (ending: 'keep' | 'lapse' | 'lift') => Promise<unknown>): Promise<unknown> {
+    const members = [...(this.#gathered?.values() ?? [])]
+    const invalidating = end(members.length > 0 ? 'keep' : 'lapse')
+    // Inside the write, this wait would count as unfinished itself.
+    void this.#runtime.detached(async () => {
+      const isInDoubt = this.#mayStillCommit(members)
+      await invalidating
+      if (await isInDoubt) await end('lapse')
+      else await this.#liftAfterEach(() => end('lift'))
+      this.stop()
+    })
+    return invalidating
+  }
+
+  /** Waits for the members. One that fails with anything but a refusal, such as a timeout, may still be running. */
+  #mayStillCommit(members: readonly Promise<unknown>[]): Promise<boolean> | boolean {
+    if (members.length === 0) return false
+    return new Promise((resolve) => {
+      const deadline = this.#runtime.timer(MAX_GATHERED_MS, () => resolve(true))
+      void Promise.allSettled(members).then((outcomes) => {
+        deadline.cancel()
+        resolve(outcomes.some((outcome) => outcome.status === 'rejected' && !isRefusal(outcome.reason)))
+      })
+    })
+  }
+
+  /** Lifts when all of it has ended or the guards have waited enough, and again after each later end. */
+  async #liftAfterEach(lift: () => Promise<unknown>): Promise<void> {
     const watchedUntil = this.#runtime.now() + MAX_WATCHED_MS
     await this.#until(() => this.count === 0, MAX_GUARDED_MS)
     let lifted: number | undefined
@@ -45,7 +83,6 @@ export class Unfinished implements Tally {
       await lift()
       await this.#until(() => this.count === 0 || lifted !== this.#settlements, watchedUntil - this.#runtime.now())
     }
-    this.stop()
   }
 
   #until(isDone: () => boolean, limitMs: number): Promise<void> | undefined {

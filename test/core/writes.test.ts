@@ -188,41 +188,80 @@ for (const [layout, settings] of LAYOUTS) {
 }
 
 describe('after a refusal', () => {
-  async function refuseBeside(other) {
+  async function refuseBeside(other, combine = (...both) => Promise.all(both)) {
     const w = world()
     const db = table({ 1: 'old' })
     const [writer, reader] = w.fleet(2, db)
     const refusal = Promise.reject(Object.assign(new Error('duplicate key'), { code: '23505' }))
     refusal.catch(() => {})
     await assert.rejects(
-      writer.rows.write(1, () => Promise.all([other(db), refusal])),
+      writer.rows.write(1, () => combine(other(db), refusal)),
       { code: '23505' },
     )
     const isGuarded = async () => (await reader.rows.inspect(1)).state === 'guarded'
     return { w, writer, reader, isGuarded }
   }
 
-  test('the guard stands until the statement beside it has ended', async () => {
-    const commit = gate()
-    const { w, reader, isGuarded } = await refuseBeside((db) => commit.promise.then(() => db.set(1, 'new')))
-    await w.advance(1_900)
-    assert.deepEqual([await reader.rows.get(1), await isGuarded()], ['old', true])
-    commit.open()
-    await settle()
-    assert.deepEqual([await reader.rows.get(1), await isGuarded()], ['new', false])
+  // biome-ignore lint/suspicious/noThenProperty: a query builder has one
+  const lazy = (promise) => ({ then: (...callbacks) => promise.then(...callbacks) })
+  for (const [place, combine] of Object.entries({
+    'before it': undefined,
+    'after it': (statement, refusal) => Promise.all([refusal, 'plain', statement]),
+    'as a query builder': (statement, refusal) => Promise.all([lazy(statement), lazy(refusal)]),
+    'in a helper': async (statement, refusal) => {
+      const helper = async (promise) => void (await promise)
+      await settle()
+      await Promise.all([statement, refusal].map(helper))
+    },
+  })) {
+    test(`the guard stands for as long as a statement of the same Promise.all runs, ${place}`, async () => {
+      const commit = gate()
+      const update = (db) => commit.promise.then(() => db.set(1, 'new'))
+      const { w, writer, reader, isGuarded } = await refuseBeside(update, combine)
+      await w.advance(90_000)
+      assert.deepEqual([await reader.rows.get(1), await isGuarded()], ['old', true])
+      commit.open()
+      await settle()
+      assert.deepEqual([await reader.rows.get(1), await isGuarded(), writer.errors], ['new', false, []])
+    })
+  }
+
+  for (const [code, stands] of Object.entries({ ETIMEDOUT: true, 23503: false })) {
+    test(`if that statement then fails with ${code}, the guard ${stands ? 'is left to lapse' : 'is lifted'}`, async () => {
+      const reply = gate()
+      const { w, isGuarded } = await refuseBeside(() => reply.promise)
+      await w.advance(20_000)
+      reply.fail(Object.assign(new Error('failed'), { code }))
+      await w.advance(9_000)
+      assert.equal(await isGuarded(), stands)
+      await w.advance(1_001)
+      assert.equal(await isGuarded(), false)
+    })
+  }
+
+  test('a member that never ends holds the guard for ten minutes', async () => {
+    const { w, isGuarded } = await refuseBeside(() => gate().promise)
+    await w.advance(610_001)
+    assert.equal(await isGuarded(), false)
   })
 
-  test('caching resumes within two seconds, and a statement that ends later still invalidates', async () => {
-    const commit = gate()
-    const { w, writer, reader, isGuarded } = await refuseBeside((db) => {
-      void new Promise(() => {})
-      return commit.promise.then(() => db.set(1, 'new'))
+  // Drivers leave both kinds open for good.
+  for (const [kind, combine] of Object.entries({
+    'that nobody awaits': (_, refusal) => refusal,
+    'that lost a race': (...both) => Promise.race(both),
+  })) {
+    test(`a promise ${kind} holds the guard for two seconds, and still invalidates when it ends`, async () => {
+      const commit = gate()
+      const update = (db) => commit.promise.then(() => db.set(1, 'new'))
+      const { w, writer, reader, isGuarded } = await refuseBeside(update, combine)
+      await w.advance(1_900)
+      assert.equal(await isGuarded(), true)
+      await w.advance(100)
+      assert.deepEqual([await reader.rows.get(1), await isGuarded()], ['old', false])
+      await w.advance(30_000)
+      commit.open()
+      await settle()
+      assert.deepEqual([await reader.rows.get(1), writer.errors], ['new', []])
     })
-    await w.advance(2_000)
-    assert.deepEqual([await reader.rows.get(1), await isGuarded()], ['old', false])
-    await w.advance(30_000)
-    commit.open()
-    await settle()
-    assert.deepEqual([await reader.rows.get(1), writer.errors], ['new', []])
-  })
+  }
 })
