@@ -1,5 +1,5 @@
 import type { Position, Receipt } from './near.ts'
-import type { GuardChange, Version } from './tags.ts'
+import type { AnnounceReply, GuardChange, Version } from './tags.ts'
 
 /**
  * One key holds all that is known about an id: a set of guards and, for each shape, at most one value and one lease; at
@@ -125,9 +125,7 @@ export interface Offer {
 }
 
 /** A store's answer to a list of `EntryChange`. */
-export interface InvalidateReply {
-  /** For each change, whether its guard (or a merged one) was standing when the call arrived. */
-  readonly held: readonly boolean[]
+export interface InvalidateReply extends Omit<AnnounceReply, 'receipt'> {
   /** For each change that entered a contest. */
   readonly tickets?: readonly (string | undefined)[]
   readonly receipt?: Receipt | undefined

@@ -61,7 +61,17 @@ export interface Notice {
   /** The holders that the writer waits for. */
   readonly awaited: readonly string[]
   readonly tags: readonly string[]
+  /** What was done to the guards of each tag. Without it, as from release 0.2, a holder must ask the store. */
+  readonly effects?: readonly Effect[] | undefined
 }
+
+/** One of the signs below. `PLACED` and `LIFTED` are followed by the guard's token. */
+export type Effect = string
+export const UNGUARDED = '='
+export const PLACED = '+'
+export const LIFTED = '-'
+/** The store may have a new value, so a holder should look there. */
+export const REPLACED = '?'
 
 /** A near cache's confirmation that it has applied a notice. */
 export interface Acknowledgement {

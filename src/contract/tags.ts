@@ -1,4 +1,4 @@
-import type { Position, Receipt } from './near.ts'
+import { type Effect, LIFTED, PLACED, type Position, type Receipt, UNGUARDED } from './near.ts'
 
 /**
  * A tag in use has a version, which invalidating it removes. Each partition also logs its latest invalidations, so that
@@ -42,12 +42,22 @@ export interface GuardChange {
   readonly lapses?: boolean | undefined
   /** A guard to remove. */
   readonly release?: string | undefined
+  /** What holders are told, if not what `guard` and `release` say. */
+  readonly effect?: Effect | undefined
 }
+
+export const effectOf = ({ effect, guard, release }: GuardChange): Effect =>
+  effect ?? (guard ? PLACED + guard : release ? LIFTED + release : UNGUARDED)
 
 /** A store's answer to a list of `GuardChange`. */
 export interface AnnounceReply {
   /** For each change, whether its guard (or a merged one) was standing when the call arrived. */
   readonly held: readonly boolean[]
+  /**
+   * For each change, a name for the placement of its guard: the one that it made, or the one that it removed. A guard
+   * that was lost and came back has another. Without these, every lift waits for the holders.
+   */
+  readonly placements?: readonly (string | undefined)[]
   readonly receipt: Receipt
 }
 

@@ -1,6 +1,17 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { type Acknowledgement, GROUP_BITS, groupBit, NEAR_LEASE_MS, type Notice, tagBit } from '../contract/near.ts'
+import {
+  type Acknowledgement,
+  GROUP_BITS,
+  groupBit,
+  LIFTED,
+  NEAR_LEASE_MS,
+  type Notice,
+  PLACED,
+  REPLACED,
+  tagBit,
+  UNGUARDED,
+} from '../contract/near.ts'
 import { type Cases, eventually, type Fixture, named, unlessStalled } from './fixture.ts'
 
 const [WRITER, HOLDER] = ['writer', 'holder'].map(named)
@@ -45,15 +56,33 @@ export const NEAR_CASES: Cases = {
     await eventually(() => heard().length === 2)
     const common = { partition, epoch, at: position.at + 1, writer: WRITER, awaited: [HOLDER] }
     assert.deepEqual(
-      heard().map(({ sentAt, ...rest }) => rest),
+      heard().map(({ sentAt, effects, ...rest }) => rest),
       [
         { ...common, sequence: sequence + 1, tags: [key] },
         { ...common, sequence: sequence + 2, tags: [] },
       ],
     )
+    const [guard, release] = [WRITER, WRITER]
+    await holder.hold(partition, HOLDER, 1_000, interestIn(key))
+    await writer.announce(partition, [{ key, guard }, { key, release }, { key }, { key, effect: REPLACED }], WRITER)
+    await eventually(() => heard().length === 3)
+    const effects = [PLACED + guard, LIFTED + release, UNGUARDED, REPLACED]
+    assert.deepEqual([heard()[2].tags, heard()[2].effects ?? effects], [[key, key, key, key], effects])
     holder.acknowledge(WRITER, { partition, holder: HOLDER, epoch, sequence })
     await eventually(() => acks.length > 0)
     assert.deepEqual(acks, [{ partition, holder: HOLDER, epoch, sequence }])
+  },
+
+  async 'a guard that is placed again is another placement, if the store names them'({ session, key }) {
+    const placementOf = async (change: object): Promise<string | undefined> =>
+      (await session.invalidate([{ key, ...change }], WRITER)).placements?.[0]
+    const first = await placementOf({ guard: WRITER })
+    assert.equal(await placementOf({ release: WRITER }), first)
+    assert.equal(await placementOf({ release: WRITER }), undefined)
+    await placementOf({ guard: HOLDER })
+    const second = await placementOf({ guard: WRITER })
+    assert.ok(first === undefined || second !== first)
+    assert.equal(await placementOf({ release: WRITER }), second)
   },
 
   async 'a writer waits only for the holders whose latest interests include its tags'(store) {

@@ -13,7 +13,7 @@ const SCHEDULES = 10
 const SHORT_MS = 500
 /** Each store makes these up for itself. They must still correspond one to one. */
 const NAMES = new Set(['token', 'rejected', 'awaited', 'ticket', 'tickets', 'epoch', 'id'])
-const UNCOMPARED = new Set(['ttlMs', 'leftMs', 'ageMs', 'now', 'unknownHoldersMs', 'ended', 'shard'])
+const UNCOMPARED = new Set(['ttlMs', 'leftMs', 'ageMs', 'now', 'unknownHoldersMs', 'ended', 'shard', 'placements'])
 
 const server = await startRedis()
 const client = new Redis(server.url)

@@ -105,12 +105,12 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
   }
 
   async function invalidate(targets) {
-    const { held, tickets, receipt } = await session.invalidate(targets, pick(IDS))
+    const { held, placements, tickets, receipt } = await session.invalidate(targets, pick(IDS))
     for (const [at, { key, guard }] of targets.entries()) {
       if (guard && IDS.includes(guard)) guards.push({ key, release: guard })
       if (tickets[at]) entrants.push({ key, release: guard, ticket: tickets[at] })
     }
-    const shown = targets.map(({ offer, ...rest }, at) => [rest, !!offer, held[at], !!tickets[at]])
+    const shown = targets.map(({ offer, ...rest }, at) => [rest, !!offer, held[at], !!placements[at], !!tickets[at]])
     return [shown, held.length, showReceipt(receipt), await Promise.all(keys.map(inspect))]
   }
 

@@ -20,7 +20,7 @@ function playInMemory(seed, isSharded, names) {
     loseLogs: () => store.loseLogs(),
     lapseGuards(tag) {
       const standing = store.tags.guards.get(`${PREFIX}:#${tag}`) ?? new Map()
-      for (const token of standing.keys()) standing.set(token, 0)
+      for (const token of standing.keys()) standing.set(token, { expiresAt: 0 })
     },
     keyLifeMs: (key) => Math.max(0, ...store.entries.inspect(`${PREFIX}:${key}`, 0).map(({ leftMs }) => leftMs)),
     versionLifeMs: (tag) => store.tags.versions.get(`${PREFIX}:#${tag}`).expiresAt,

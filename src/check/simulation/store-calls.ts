@@ -9,11 +9,12 @@ export type StoreCall = Exclude<
   'acknowledge' | 'close' | 'layout' | 'openBroadcast' | 'stopListening'
 >
 
-const changeOf = ({ key, guard, lapses, release, version, enter, offer }: EntryChange): EntryChange => ({
+const changeOf = ({ key, guard, lapses, release, effect, version, enter, offer }: EntryChange): EntryChange => ({
   key,
   guard,
   lapses,
   release,
+  effect,
   version,
   enter,
   offer,

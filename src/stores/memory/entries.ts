@@ -12,7 +12,7 @@ import {
   TOMBSTONE_MS,
 } from '../../contract/entries.ts'
 import { type Contest, nextContest } from './contest.ts'
-import { changeGuards, dropLapsed, type Guards } from './guards.ts'
+import { changeGuards, dropLapsed, type GuardOutcome, type Guards } from './guards.ts'
 
 interface Value {
   readonly token: string
@@ -48,6 +48,7 @@ export class MemoryEntries {
     sizeCalculation: () => 1,
   })
   #issuedTokens = 0
+  #placements = 0
 
   constructor(maxBytes: number) {
     this.slots = new LRUCache({
@@ -102,12 +103,12 @@ export class MemoryEntries {
     return !isOutdated
   }
 
-  invalidate(key: string, change: EntryChange, now: number): { held: boolean; ticket: string | undefined } {
+  invalidate(key: string, change: EntryChange, now: number): GuardOutcome & { ticket: string | undefined } {
     const { version } = change
     for (const slot of this.slots.peek(key) ?? []) slot.lease?.waiting?.end()
     this.slots.delete(key)
     const guards: Guards = new Map(this.guards.get(key))
-    const held = changeGuards(guards, change, now)
+    const { held, placement } = changeGuards(guards, change, now, change.guard ? ++this.#placements : 0)
     this.guards.set(key, guards.size > 0 ? guards : undefined)
     if (version !== undefined && version >= this.#tombstone(key, now)) {
       this.tombstones.set(key, { version, expiresAt: now + TOMBSTONE_MS })
@@ -125,7 +126,7 @@ export class MemoryEntries {
         undefined,
       )
     }
-    return { held, ticket: change.enter && contest?.ticket }
+    return { held, placement, ticket: change.enter && contest?.ticket }
   }
 
   inspect(key: string, now: number): EntryRecord[] {
@@ -137,7 +138,7 @@ export class MemoryEntries {
       add(value?.handoff ? 'handoff' : 'value', value?.expiresAt, { shape, data: value?.data })
       add('lease', lease?.expiresAt, { shape })
     }
-    for (const expiresAt of this.guards.peek(key)?.values() ?? []) add('guard', expiresAt)
+    for (const { expiresAt } of this.guards.peek(key)?.values() ?? []) add('guard', expiresAt)
     add('tombstone', this.tombstones.peek(key)?.expiresAt)
     const contest = this.contests.peek(key)
     add('contest', contest?.expiresAt, { shape: contest?.shape })

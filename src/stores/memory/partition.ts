@@ -10,6 +10,8 @@ import {
 } from '../../contract/near.ts'
 import {
   type Advance,
+  effectOf,
+  type GuardChange,
   type Journal,
   type LogPage,
   MAX_JOURNAL_BYTES,
@@ -50,8 +52,9 @@ export class MemoryPartition {
     return { epoch: this.log.epoch, at: this.log.end }
   }
 
-  announce(tags: readonly string[], writer: string, now: number, publish: (notice: Notice) => void): Receipt {
+  announce(changes: readonly GuardChange[], writer: string, now: number, publish: (notice: Notice) => void): Receipt {
     const { partition, log } = this
+    const tags = changes.map(({ key }) => key)
     log.append(tags)
     for (const [keyPrefix, { log, hasTags, expiresAt }] of this.journals) {
       if (expiresAt <= now) this.journals.delete(keyPrefix)
@@ -66,7 +69,8 @@ export class MemoryPartition {
     const { epoch } = log
     if (holders.length > 0) {
       const awaited = holders.map(({ id }) => id)
-      publish({ partition, epoch, sequence: ++this.sequence, at: log.end, sentAt: now, writer, awaited, tags })
+      const effects = changes.map(effectOf)
+      publish({ partition, epoch, sequence: ++this.sequence, at: log.end, sentAt: now, writer, awaited, tags, effects })
     }
     const unknownHoldersMs = Math.max(0, this.bornAt + NEAR_LEASE_MS - now)
     return { partition, epoch, sequence: this.sequence, holders, unknownHoldersMs }

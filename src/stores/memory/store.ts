@@ -3,8 +3,10 @@ import type { EntryRef, Reply, Stored } from '../../contract/entries.ts'
 import { type Layout, ONE_SERVER } from '../../contract/layout.ts'
 import type { Listener, Receipt } from '../../contract/near.ts'
 import { REPORT_MS, type Store, type StoreSession } from '../../contract/store.ts'
+import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
 import { MemoryCounts } from './counts.ts'
 import { MemoryEntries } from './entries.ts'
+import type { GuardOutcome } from './guards.ts'
 import { MemoryPartition } from './partition.ts'
 import { MemoryVersions } from './versions.ts'
 
@@ -66,8 +68,8 @@ export class MemoryStore implements Store {
     const partition = (number: number): MemoryPartition => this.#partition(prefix, number)
     const listenersOn = (shard: string): Map<string, Listener> => this.#listenersOn(`${prefix}#${shard}`)
     const listenersOf = (number: number): Map<string, Listener> => listenersOn(layout.shardOfPartition(number))
-    const announce = (number: number, names: readonly string[], writer: string, at: number): Receipt =>
-      partition(number).announce(names, writer, at, (notice) => {
+    const announce = (number: number, changes: readonly GuardChange[], writer: string, at: number): Receipt =>
+      partition(number).announce(changes, writer, at, (notice) => {
         for (const listener of listenersOf(number).values()) later(() => listener.onNotice?.(notice))
       })
     const stopListening = (shard: string): void => void listenersOn(shard).delete(listeningAs.get(shard) ?? '')
@@ -92,26 +94,17 @@ export class MemoryStore implements Store {
       async invalidate(changes, writer) {
         const at = now()
         const outcomes = changes.map((change) => entries.invalidate(stem + change.key, change, at))
-        const reply = { held: outcomes.map(({ held }) => held), tickets: outcomes.map(({ ticket }) => ticket) }
+        const reply = { ...byChange(outcomes), tickets: outcomes.map(({ ticket }) => ticket) }
         if (layout.isSharded) return reply
-        const ids = changes.map(({ key }) => key)
-        for (const id of ids) tags.versions.delete(tagStem + id)
-        return { ...reply, receipt: announce(0, ids, writer, at) }
+        for (const { key: id } of changes) tags.versions.delete(tagStem + id)
+        return { ...reply, receipt: announce(0, changes, writer, at) }
       },
       inspect: async (key) => entries.inspect(stem + key, now()),
 
       async announce(number, changes, writer) {
         const at = now()
-        const held = changes.map((change) => tags.invalidate(tagStem + change.key, change, at))
-        return {
-          held,
-          receipt: announce(
-            number,
-            changes.map(({ key }) => key),
-            writer,
-            at,
-          ),
-        }
+        const outcomes = changes.map((change) => tags.invalidate(tagStem + change.key, change, at))
+        return { ...byChange(outcomes), receipt: announce(number, changes, writer, at) }
       },
       async pin(number, pins, since) {
         const { log } = partition(number)
@@ -173,6 +166,11 @@ export class MemoryStore implements Store {
     return all[number]
   }
 }
+
+const byChange = (outcomes: readonly GuardOutcome[]): Omit<AnnounceReply, 'receipt'> => ({
+  held: outcomes.map(({ held }) => held),
+  placements: outcomes.map(({ placement }) => placement),
+})
 
 function shardedLayout(shards: number): Layout {
   const partitionOfEntry = (key: string): number => (hashText(key) >>> 8) % shards

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
 import type { GuardChange, Version } from '../../contract/tags.ts'
-import { changeGuards, dropLapsed, type Guards } from './guards.ts'
+import { changeGuards, dropLapsed, type GuardOutcome, type Guards } from './guards.ts'
 
 const VERSION_BYTES = 150
 
@@ -9,6 +9,7 @@ export class MemoryVersions {
   readonly versions: LRUCache<string, { readonly version: Version; expiresAt: number }>
   readonly guards = new LRUCache<string, Guards>({ maxSize: 1_000_000, sizeCalculation: (guards) => guards.size })
   issued = 0
+  #placements = 0
 
   constructor(maxBytes: number) {
     this.versions = new LRUCache({ maxSize: maxBytes, sizeCalculation: (_, key) => VERSION_BYTES + key.length })
@@ -36,14 +37,12 @@ export class MemoryVersions {
     return kept.version
   }
 
-  /** Returns whether the change's guard was standing. */
-  invalidate(key: string, change: GuardChange, now: number): boolean {
+  invalidate(key: string, change: GuardChange, now: number): GuardOutcome {
     this.versions.delete(key)
     const before = this.guards.get(key)
-    if (!before && change.guard === undefined) return false
     const guards: Guards = new Map(before)
-    const held = changeGuards(guards, change, now)
+    const outcome = changeGuards(guards, change, now, change.guard ? ++this.#placements : 0)
     this.guards.set(key, guards.size > 0 ? guards : undefined)
-    return held
+    return outcome
   }
 }

@@ -65,10 +65,20 @@ export class Announcer {
     const channel = server.channel(partition) ?? (await server.findChannel(partition))
     const said = announcement(announced, partition, channel, writer)
     const call = invalidateCall(changes, keys, this.#boosts(changes), said)
-    const { held, tickets, receipt: bytes } = readInvalidation((await server.router.runOne(call)).value, changes.length)
+    const {
+      held,
+      placements,
+      tickets,
+      receipt: bytes,
+    } = readInvalidation(await server.router.runOne(call), changes.length)
     const receipt = readReceipt(bytes, partition)
     this.#lostHolders.note(receipt)
-    return { held, tickets, receipt: receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt }
+    return {
+      held,
+      placements,
+      tickets,
+      receipt: receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt,
+    }
   }
 
   async #changeBySlot(
@@ -86,12 +96,20 @@ export class Announcer {
           own,
           boosts,
         ),
-      ({ value }, positions) => {
-        const { held, tickets } = readInvalidation(value, positions.length)
-        return positions.map((_, index) => ({ held: held[index], ticket: tickets[index] }))
+      (reply, positions) => {
+        const { held, placements, tickets } = readInvalidation(reply, positions.length)
+        return positions.map((_, index) => ({
+          held: held[index],
+          placement: placements[index],
+          ticket: tickets[index],
+        }))
       },
     )
-    return { held: outcomes.map(({ held }) => held), tickets: outcomes.map(({ ticket }) => ticket) }
+    return {
+      held: outcomes.map(({ held }) => held),
+      placements: outcomes.map(({ placement }) => placement),
+      tickets: outcomes.map(({ ticket }) => ticket),
+    }
   }
 
   /** Each new log has its first second, so let them all have it at once. */

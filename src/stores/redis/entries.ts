@@ -13,6 +13,7 @@ import { BODY_AT, FORMAT, IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT, VA
 import { INVALIDATE } from './lua/invalidate.ts'
 import { ACQUIRE, FILL, FILL_MODES, RENEW } from './lua/leases.ts'
 import type { Call } from './node.ts'
+import type { Reply } from './router.ts'
 
 const ZERO = '0'.charCodeAt(0)
 const ONE = '1'.charCodeAt(0)
@@ -121,8 +122,8 @@ export function fillCall(fills: readonly Fill[], keys: string[]): Call {
 }
 
 /** The position of the first offer's data among the script's arguments. */
-const FIRST_OFFER_ARGUMENT = 9
-const NO_ANNOUNCEMENT = ['', '', '', '']
+const FIRST_OFFER_ARGUMENT = 10
+const NO_ANNOUNCEMENT = ['', '', '', '', '']
 
 /** The keys start with those of the changes. With an announcement they end with the log, and those between are deleted. */
 export function invalidateCall(
@@ -156,12 +157,24 @@ function describe(changes: readonly EntryChange[], offered: Buffer[]): string {
   return JSON.stringify(described)
 }
 
+/** Of one change: whether its guard stood, and that guard's expiry. */
+const OUTCOME_BYTES = 9
+
 export function readInvalidation(
-  reply: unknown,
+  { value, stamp }: Reply,
   count: number,
 ): Required<Omit<InvalidateReply, 'receipt'>> & { receipt: Buffer } {
+  const held = new Array<boolean>(count).fill(false)
+  const placements = new Array<string | undefined>(count).fill(undefined)
   const tickets: string[] = []
-  if (!Array.isArray(reply)) return { receipt: reply as Buffer, held: new Array(count).fill(false), tickets }
-  for (let at = 2; at < reply.length; at += 2) tickets[Number(reply[at])] = reply[at + 1].toString('latin1')
-  return { receipt: reply[0], held: readFlags(reply[1]), tickets }
+  if (!Array.isArray(value)) return { receipt: value as Buffer, held, placements, tickets }
+  const [receipt, outcomes] = value as Buffer[]
+  for (let index = 0; index < count; index++) {
+    const expiry = outcomes.readDoubleLE(index * OUTCOME_BYTES + 1)
+    held[index] = outcomes[index * OUTCOME_BYTES] === ONE
+    // Each placement sets an expiry of its own. A guard that a rollback has brought back is met under another stamp.
+    if (expiry > 0) placements[index] = stamp + expiry
+  }
+  for (let at = 2; at < value.length; at += 2) tickets[Number(value[at])] = value[at + 1].toString('latin1')
+  return { receipt, held, placements, tickets }
 }

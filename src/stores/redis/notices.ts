@@ -9,7 +9,7 @@ import {
   type Receipt,
   tagHash,
 } from '../../contract/near.ts'
-import type { GuardChange } from '../../contract/tags.ts'
+import { effectOf, type GuardChange } from '../../contract/tags.ts'
 import { ID_BYTES } from './lua/log.ts'
 
 const NOTICE = 'N'
@@ -24,7 +24,10 @@ const HOLDER_BYTES = ID_BYTES + 8
 const headerOf = (kind: string, partition: number, sender: string): string =>
   kind + String.fromCharCode(FIRST_PARTITION + partition) + sender
 
-/** The arguments of `ANNOUNCE`: record, channel, header and bits. */
+/**
+ * The arguments of `ANNOUNCE`: record, channel, header, bits and body. The body is the record with one more item, which
+ * lists the effects. It has no `#`, so release 0.2 takes it for a tag that nothing depends on.
+ */
 export function announcement(
   changes: readonly GuardChange[],
   partition: number,
@@ -38,7 +41,9 @@ export function announcement(
     tags.push(key)
     bits += String.fromCharCode(groupBit(key), hash >> 12, (hash >> 6) & 63, hash & 63)
   }
-  return [JSON.stringify(tags), channel, headerOf(NOTICE, partition, writer), bits]
+  const record = JSON.stringify(tags)
+  const body = tags.length > 0 ? `${record.slice(0, -1)},${JSON.stringify(changes.map(effectOf).join(','))}]` : record
+  return [record, channel, headerOf(NOTICE, partition, writer), bits, body]
 }
 
 export function readReceipt(bytes: Buffer, partition: number): Receipt {
@@ -87,5 +92,6 @@ function readNotice(message: Buffer, partition: number, writer: string): Notice 
   const [epoch, sequence, end, sentAt] = [AT.epoch, AT.sequence, AT.end, AT.now].map((offset) =>
     readF64(message, at + offset),
   )
-  return { partition, epoch, sequence, at: end, sentAt, writer, awaited, tags }
+  const effects = tags.at(-1)?.includes('#') ? undefined : (tags.pop()?.split(',') ?? [])
+  return { partition, epoch, sequence, at: end, sentAt, writer, awaited, tags, effects }
 }

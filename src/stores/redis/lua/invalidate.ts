@@ -71,8 +71,9 @@ if changes then
     local key, change = keys[i], changes[i]
     local first = sub(starts[i], 2, 2)
     local isPlain = uses[key] == 1 and not (change.version or change.enter or change.offer or change.lapses)
-    held[i], kept[key] = '0', (first == 'G' or first == 'T') and first
-    if isPlain and first == 'G' and sub(starts[i], ${BODY_AT + 1}) == change.release then held[i], doomed[#doomed + 1] = '1', key
+    held[i], kept[key] = struct.pack('<c1d', '0', change.guard and now + ${GUARD_MS} or 0), (first == 'G' or first == 'T') and first
+    if isPlain and first == 'G' and sub(starts[i], ${BODY_AT + 1}) == change.release then
+      held[i], doomed[#doomed + 1] = '1' .. sub(starts[i], 3, 10), key
     elseif kept[key] or not isPlain then intricate[#intricate + 1] = i
     elseif not change.guard then doomed[#doomed + 1] = key
     else guarded[#guarded + 1], guarded[#guarded + 2] = key, loneGuard .. change.guard end
@@ -120,8 +121,10 @@ end
 for _, i in ipairs(intricate) do
   local key = keys[i]
   states[key] = states[key] or readState(kept[key] and redis.call('MGET', key)[1])
-  local wasHeld, ticket = apply(states[key], changes and changes[i] or {})
-  if changes and wasHeld then held[i] = '1' end
+  local change, guards = changes and changes[i] or {}, states[key].guards
+  local removed = guards[change.release]
+  local wasHeld, ticket = apply(states[key], change)
+  if changes then held[i] = struct.pack('<c1d', wasHeld and '1' or '0', removed or guards[change.guard] or 0) end
   if ticket then reply[#reply + 1], reply[#reply + 2] = i - 1, ticket end
 end
 for key, state in pairs(states) do
@@ -136,10 +139,10 @@ end
 
 /**
  * KEYS: the entries or tags to change and, to announce in the same step, keys to delete and the log.
- * ARGV: stamp, the number of changes, those as JSON unless all are plain, whether to boost guards, the four arguments of
+ * ARGV: stamp, the number of changes, those as JSON unless all are plain, whether to boost guards, the five arguments of
  * an announcement or as many empty ones, then offers' data.
- * Reply: '', or the receipt. Unless all changes were plain, a list of that, 1 or
- * 0 per change, and each ticket after its index.
+ * Reply: '', or the receipt. Unless all changes were plain, a list of that, per change
+ * 1 or 0 and the expiry (f64) of the guard that it placed or removed, or 0, and each ticket after its index.
  */
 export const INVALIDATE = vitalScript(`
 local keys, count = KEYS, tonumber(ARGV[2])
@@ -159,7 +162,7 @@ for i = 1, ARGV[4] == '1' and changes and count or 0 do
 end
 if ARGV[5] == '' then return reply or '' end
 
-local logKey, record, channel, header, bits = keys[#keys], ARGV[5], ARGV[6], ARGV[7], ARGV[8]
+local logKey, record, channel, header, bits, body = keys[#keys], ARGV[5], ARGV[6], ARGV[7], ARGV[8], ARGV[9]
 ${OPEN_LOG}${ANNOUNCE}
 if changes then reply[1] = receipt end
 return reply or receipt

@@ -79,9 +79,9 @@ end
 `
 
 /**
- * Needs `record`, `channel`, `header`, and `bits`: for each tag its group bit and, as three more characters of six bits
+ * Needs `record`, `channel`, `header`, `body`, and `bits`: for each tag its group bit and, as three more characters of six bits
  * each, its hash. Sets `receipt` to epoch, sequence, end of the log, time and birth, then the id and expiry of each
- * holder that must answer. A notice is the header, the length of the receipt (u32), the receipt and the record.
+ * holder that must answer. A notice is the header, the length of the receipt (u32), the receipt and the body.
  */
 export const ANNOUNCE = `
 local awaited = ''
@@ -126,7 +126,7 @@ elseif awaited ~= '' then
   ${SAVE_STATE}
 end
 local receipt = struct.pack('<dddddc0', epoch, sequence, last, now, born, awaited)
-if awaited ~= '' then redis.call('PUBLISH', channel, header .. struct.pack('<I4', #receipt) .. receipt .. record) end
+if awaited ~= '' then redis.call('PUBLISH', channel, header .. struct.pack('<I4', #receipt) .. receipt .. body) end
 `
 
 /** KEYS: the log, then any others. */
