@@ -8,6 +8,14 @@ import { cachedPostgres } from '../../src/sql/postgres-js/index.ts'
 
 export const POSTGRES_JS = { 'postgres.js 3': postgres3, 'postgres.js 4': postgres4 }
 
+/** pg takes a string for JSON that has been serialized already. */
+const json = {
+  to: 114,
+  from: [114, 3802],
+  parse: JSON.parse,
+  serialize: (value) => (typeof value === 'string' ? value : JSON.stringify(value)),
+}
+
 /** The statements are unnamed, as Drizzle's and Kysely's are. */
 function likePg(postgres) {
   class Pool extends EventEmitter {
@@ -17,7 +25,7 @@ function likePg(postgres) {
       super()
       const connection = config.options ? { options: config.options } : {}
       const onnotice = (notice) => this.emit('notice', notice)
-      this.sql = postgres(config.connectionString ?? config, { max, connection, onnotice })
+      this.sql = postgres(config.connectionString ?? config, { max, connection, onnotice, types: { json } })
     }
 
     query(config, values = config.values) {
