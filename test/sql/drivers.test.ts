@@ -70,6 +70,25 @@ for (const through of Object.keys(DRIVERS)) {
       await same(NAME, [1])
     })
 
+    test('after a hit it is too late to change the modes of a transaction, as after any query', async (t) => {
+      const { warm, both, isHit } = await stage(t, BLOG, { through })
+      await warm(NAME, [1])
+      for (const [begin, change] of [
+        ['BEGIN', 'SET TRANSACTION ISOLATION LEVEL SERIALIZABLE'],
+        ['BEGIN', 'BEGIN ISOLATION LEVEL REPEATABLE READ'],
+        ['BEGIN READ ONLY', 'SET TRANSACTION READ WRITE'],
+        ['BEGIN', "SET work_mem = '1MB'; SET transaction_deferrable = on"],
+        ['BEGIN', 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'],
+      ]) {
+        // What has succeeded before may be held back.
+        for (const text of [begin, change, 'ROLLBACK', begin, change, 'ROLLBACK']) await both(text)
+        await warm(NAME, [1])
+        await both(begin)
+        assert.ok(await isHit(NAME, [1]))
+        for (const text of [change, 'SHOW transaction_isolation', 'ROLLBACK']) await both(text)
+      }
+    })
+
     test('each loader inherits from its own queries, and uncached reaches the database', async (t) => {
       const { cache, driver, pool: open, hits, errors } = await stage(t, BLOG, { through })
       const pool = open({ max: 2 })

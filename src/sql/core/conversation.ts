@@ -101,6 +101,12 @@ export class Conversation {
     this.#commits.noteFinished(false)
   }
 
+  /** The server has reported that a setting has changed. */
+  noteSetting(name: string): void {
+    // Tracers set the name for each query. What a transaction sets for itself is known, and gone when it ends.
+    if (name !== 'application_name' && !this.isInTransaction) this.sessions.doubt()
+  }
+
   #step(call: Call): boolean {
     const now = this.database.host.runtime.now()
     this.#commits.catchUp()
@@ -142,8 +148,10 @@ export class Conversation {
       if (this.#obtain(decision, call, circumstances, mayWait && circumstances.isAlone)) return false
       decision = decision.otherwise
     }
-    if (decision.kind === 'serve') serve(database, call, decision, now)
-    else if (open?.held.length) return this.#flush(open, call)
+    if (decision.kind === 'serve') {
+      if (open) open.owesSnapshot = true
+      serve(database, call, decision, now)
+    } else if (open?.held.length) return this.#flush(open, call)
     else if (decision.kind === 'load') return this.#load(call, decision, circumstances, now)
     else if (decision.kind === 'pass') {
       const { shape } = call.statement
@@ -220,10 +228,11 @@ export class Conversation {
       ])
       if (isUnsent && sessions.isUnchangedBy(assignments)) answer = host.copies.get(key, now)?.result
     }
-    if (answer && mayHold) {
+    if (answer && mayHold && !open?.needsSnapshotFor(call)) {
       const transaction = this.#commits.open()
       transaction.held.push(call)
       transaction.assign(assignments)
+      transaction.owesSnapshot ||= answer.rowCount > 0
       call.delay()
       call.serve(answer)
       return true
@@ -263,7 +272,13 @@ export class Conversation {
   #send(call: Call, effects: Effects, recording?: Recording, sequel?: Sequel): boolean {
     const { database, sessions } = this
     const commits = this.#commits
-    if (commits.transaction?.held.length) return this.#flush(commits.transaction, call)
+    const open = commits.transaction
+    if (open?.held.length) return this.#flush(open, call)
+    if (open?.needsSnapshotFor(call) && !this.#queue.isEnding) {
+      open.owesSnapshot = false
+      // Any query will do.
+      return this.#waitFor(this.#wire.readSession([]))
+    }
     if (effects.changesSession) {
       sessions.doubt()
       database.watchSettings(settingsNamedIn(call.statement?.text ?? '', (index) => call.parameters?.[index]))

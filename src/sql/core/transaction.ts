@@ -4,6 +4,9 @@ import type { Call } from './call.ts'
 import type { Enclosure } from './host.ts'
 import type { Session } from './session.ts'
 
+/** Each way to set a transaction's modes or snapshot has one of these words. */
+const MODES = /\b(isolation|deferrable|write|snapshot|transaction_(isolation|deferrable|read_only))\b/i
+
 export class Transaction {
   /** Its first statements, which have been answered and not sent. */
   readonly held: Call[] = []
@@ -16,6 +19,8 @@ export class Transaction {
   holdsLocks = false
   /** The session will not be what it was before. */
   changesSession = false
+  /** A query has been answered without the server, where it would have taken the first snapshot. */
+  owesSnapshot = false
   #session: { readonly base: Session; readonly own: Session } | undefined
 
   constructor(enclosure: Enclosure | undefined) {
@@ -26,6 +31,12 @@ export class Transaction {
     if (assignments.length === 0) return
     this.assignments = [...new Map([...this.assignments, ...assignments])]
     this.#session = undefined
+  }
+
+  /** The server refuses to change the modes after a transaction's first query, and must do so after a hit too. */
+  needsSnapshotFor({ statement, isStream }: Call): boolean {
+    if (!this.owesSnapshot || isStream || !statement || !MODES.test(statement.text)) return false
+    return statement.effects.kind !== 'read'
   }
 
   sessionFrom(base: Session): Session {

@@ -69,11 +69,7 @@ export class Link implements Wire {
     }
     this.listen()
     connection
-      .on('parameterStatus', ({ parameterName }) => {
-        // Tracers set the name for each query. What a transaction sets for itself is known, and gone when it ends.
-        if (parameterName !== 'application_name' && !this.conversation.isInTransaction)
-          this.conversation.sessions.doubt()
-      })
+      .on('parameterStatus', ({ parameterName }) => this.conversation.noteSetting(parameterName))
       .prependListener('notification', () => database.doubt())
   }
 

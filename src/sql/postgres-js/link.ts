@@ -192,11 +192,8 @@ export class Link extends Transport implements Wire, Line {
       if (this.status === 'I' && this.#names.portals.size > 0) this.#names.portals.clear()
       return !exchange
     } else if (kind === 'A') this.#address.database.doubt()
-    else if (kind === 'S') {
-      // Tracers set the name for each query. What a transaction sets for itself is known, and gone when it ends.
-      if (textAt(bytes, start + BODY)[0] !== 'application_name' && !this.#conversation.isInTransaction)
-        this.#conversation.sessions.doubt()
-    } else {
+    else if (kind === 'S') this.#conversation.noteSetting(textAt(bytes, start + BODY)[0])
+    else {
       if (kind === 'E' && (!exchange || exchange.isDone) && bytes.subarray(start, end).includes('FATAL\0'))
         this.#lastWords = bytes.toString('latin1', start, end)
       return exchange ? exchange.hear(kind, bytes, start, end) : !this.#lastWords
