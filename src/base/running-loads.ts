@@ -106,9 +106,9 @@ export class LoadWatch implements RunningLoads {
   noteRead(): WatchedLoad | undefined {
     if (!this.isWatching) return undefined
     const load = this.#runningLoad()
-    if (load) load.hasRead = true
+    if (load) load.hasRead = /* @load-has-read */ true
     else if (!this.#isAside) {
-      this.#carried = ++this.#outsideReads
+      this.#carried = /* @outside-read */ ++this.#outsideReads
       this.#watchForEndOfTurn()
     }
     return load
@@ -185,7 +185,7 @@ export class LoadWatch implements RunningLoads {
     if (typeof trace !== 'object') return
     trace.awaited = undefined
     trace.isKnown = trace.turn >= this.#firstWatchedTurn
-    if (!this.#isAside) trace.source = this.#sourceOfCode(this.#runningLoad()) ?? trace.source
+    if (!this.#isAside) trace.source = /* @settler */ this.#sourceOfCode(this.#runningLoad()) ?? trace.source
   }
 
   readonly #beforeJob = (promise: Promise<unknown>): void => {
@@ -197,7 +197,7 @@ export class LoadWatch implements RunningLoads {
     // The only job of a promise that continues from none is to subscribe to the one that it was resolved with.
     this.#isHandingOver = kind === 'made' && load !== undefined && trace.turn !== this.#turn
     const incoming = awaited && this.#sourceOf(awaited, kind === 'hand-over')
-    if (!load?.isRunning) this.#carried = this.#join(load?.hasRead ? load : trace.source, incoming)
+    if (!load?.isRunning) this.#carried = /* @carried */ this.#join(load?.hasRead ? load : trace.source, incoming)
     else if (awaited && incoming && incoming !== load) this.#take(load, awaited, incoming, kind === 'hand-over')
   }
 
@@ -219,7 +219,7 @@ export class LoadWatch implements RunningLoads {
   #sourceOf(promise: Promise<unknown>, isHandOver: boolean): Source {
     const trace = Traced.traceOf(promise)
     if (trace === 'aside') return undefined
-    return trace?.source ?? (isHandOver && !trace?.isKnown ? ++this.#outsideReads : undefined)
+    return trace?.source ?? /* @old-memo */ (isHandOver && !trace?.isKnown ? ++this.#outsideReads : undefined)
   }
 
   /** The promise has settled, so the look at its value comes before anything that this job leads to. */
@@ -227,13 +227,18 @@ export class LoadWatch implements RunningLoads {
     const now = this.#now()
     const firstTakenAt = this.#firstTakenAt.get(promise)
     if (firstTakenAt === undefined) this.#firstTakenAt.set(promise, now)
-    else if (now - firstTakenAt > SET_UP_AFTER_MS) return
-    load.hasRead = true
+    else if (/* @set-up */ now - firstTakenAt > SET_UP_AFTER_MS) return
+    load.hasRead = /* @taker-has-read */ true
     const inherit = (value: unknown): void => {
       // A pool hands a connection from one caller to the next, and no rows with it.
-      if (value instanceof EventEmitter) return
-      if (typeof source !== 'number') load.inherit(source)
-      else if (value !== undefined || isHandOver || askedBefore(load, promise, source)) load.inherit(undefined)
+      if (/* @connection */ value instanceof EventEmitter) return
+      if (typeof source !== 'number') /* @inherit */ load.inherit(source)
+      else if (
+        /* @outside-value */ value !== undefined ||
+        isHandOver ||
+        /* @asked-before */ askedBefore(load, promise, source)
+      )
+        load.inherit(undefined)
     }
     this.aside(() => Promise.prototype.then.call(promise, inherit, inherit))
   }

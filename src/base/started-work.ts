@@ -49,9 +49,9 @@ class Gatherings {
     const combined = awaited === this.#made ? this.#madeBefore : this.#made
     const first = this.#first
     const mayBeSecond = first !== undefined && awaited !== first.combined && awaited !== first.follower
-    this.#isGathering = !combined && (mayBeSecond || this.#isGathering) && isRunning(Promise.all)
-    if (this.#isGathering && first) tally.gathered(first.follower, first.member)
-    if (this.#isGathering) tally.gathered(promise, awaited)
+    this.#isGathering = !combined && (mayBeSecond || this.#isGathering) && /* @all-not-race */ isRunning(Promise.all)
+    if (this.#isGathering && first) /* @first-member */ tally.gathered(first.follower, first.member)
+    if (this.#isGathering) /* @later-member */ tally.gathered(promise, awaited)
     this.#first = combined && { combined, follower: promise, member: awaited }
     this.#made = this.#madeBefore = undefined
   }

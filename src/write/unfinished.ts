@@ -49,7 +49,7 @@ export class Unfinished implements Tally {
   /** Ends the guards of a write that was refused, each time in the way that is safe by then. Then stops. */
   follow(end: (ending: 'keep' | 'lapse' | 'lift') => Promise<unknown>): Promise<unknown> {
     const members = [...(this.#gathered?.values() ?? [])]
-    const invalidating = end(members.length > 0 ? 'keep' : 'lapse')
+    const invalidating = end(/* @renew-for-members */ members.length > 0 ? 'keep' : 'lapse')
     // Inside the write, this wait would count as unfinished itself.
     void this.#runtime.detached(async () => {
       const isInDoubt = this.#mayStillCommit(members)
@@ -68,7 +68,11 @@ export class Unfinished implements Tally {
       const deadline = this.#runtime.timer(MAX_GATHERED_MS, () => resolve(true))
       void Promise.allSettled(members).then((outcomes) => {
         deadline.cancel()
-        resolve(outcomes.some((outcome) => outcome.status === 'rejected' && !isRefusal(outcome.reason)))
+        resolve(
+          outcomes.some(
+            (outcome) => outcome.status === 'rejected' && /* @member-in-doubt */ !isRefusal(outcome.reason),
+          ),
+        )
       })
     })
   }
@@ -80,7 +84,7 @@ export class Unfinished implements Tally {
     let lifted: number | undefined
     while (lifted !== this.#settlements) {
       lifted = this.#settlements
-      await lift()
+      await /* @lift-when-finished */ lift()
       await this.#until(() => this.count === 0 || lifted !== this.#settlements, watchedUntil - this.#runtime.now())
     }
   }

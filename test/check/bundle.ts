@@ -1,7 +1,8 @@
-import { mkdirSync, readFileSync, rmSync } from 'node:fs'
-import { join } from 'node:path'
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
-import { build } from 'esbuild'
+import { build, transform } from 'esbuild'
+import { borrowedBy, codeAt, marksIn, switchable } from '../support/marks.ts'
 
 const ROOT = join(import.meta.dirname, '../..')
 const ENTRY = `
@@ -10,8 +11,8 @@ const ENTRY = `
   export * from './test/check/random-scripts.ts'
   export * from './test/check/random-runs.ts'`
 
-/** Makes each edit's expression depend on `globalThis.brokenVariant`. Throws if its text is not there exactly once. */
-function withEdits(source, edits) {
+/** For rows that have no mark yet. Makes each edit's expression depend on `globalThis.brokenVariant`. Throws if its text is not there exactly once. */
+function withTextEdits(source, edits) {
   const places = new Map()
   for (const { name, file, text, replacement } of edits) {
     const [before, expression, after] = text.includes('«') ? text.split(/[«»]/) : ['', text, '']
@@ -33,28 +34,56 @@ function withEdits(source, edits) {
   return edited
 }
 
+let bundles = 0
+
+/** Writes `entry` and the sources that it imports as one module, with the edits built in. The caller removes it. */
+export async function bundle(entry, edits) {
+  const unused = new Set(edits)
+  const borrowed = new Set()
+  const load = ({ path }) => {
+    const source = readFileSync(path, 'utf8')
+    const marks = path.startsWith(join(ROOT, 'src')) ? marksIn(source) : []
+    const marked = edits.filter(({ mark }) => marks.includes(mark))
+    const quoted = edits.filter(({ file }) => file && join(ROOT, 'src', file) === path)
+    for (const edit of [...marked, ...quoted]) unused.delete(edit)
+    for (const mark of marked.flatMap(({ replacement }) => borrowedBy(replacement))) borrowed.add(codeAt(source, mark))
+    return { loader: 'ts', contents: switchable(withTextEdits(source, quoted), marked) }
+  }
+  const options = {
+    stdin: { contents: entry, resolveDir: ROOT },
+    ...{ bundle: true, platform: 'node', format: 'esm', packages: 'external', logLevel: 'silent', write: false },
+    // The package says that it has no side effects, which would drop a test file that is only imported.
+    ignoreAnnotations: true,
+    plugins: [{ name: 'variants', setup: ({ onLoad }) => onLoad({ filter: /\.ts$/ }, load) }],
+  }
+  const [{ text }] = (await build(options)).outputFiles
+  for (const { name, mark, file } of unused)
+    throw new Error(`The variant "${name}" needs ${mark ? `the mark @${mark}` : `src/${file}`}.`)
+  await checkScopes(text, [...borrowed])
+  const path = join(ROOT, `node_modules/.cache/bundle-${process.pid}-${++bundles}.mjs`)
+  mkdirSync(dirname(path), { recursive: true })
+  writeFileSync(path, text)
+  return path
+}
+
+/** Borrowed code that is out of scope would throw, and its variant would seem to be caught. */
+async function checkScopes(text, borrowed) {
+  const names = (borrowed.join(' ').match(/(?<![\w.#'])[a-z]\w*/g) ?? []).filter((name) => !(name in globalThis))
+  if (names.length === 0) return
+  // Only a name that nothing declares is replaced.
+  const define = Object.fromEntries(names.filter((name) => name !== 'this').map((name) => [name, `unbound_${name}`]))
+  const [, unbound] = /unbound_(\w+)/.exec((await transform(text, { define })).code) ?? []
+  if (unbound) throw new Error(`A variant borrows ${unbound} where that is out of scope.`)
+}
+
 /** The explorer and the library as one module, which runs about twice as fast as they do through tsx. */
 export async function importExplorer(edits = []) {
-  const directory = join(ROOT, 'node_modules/.cache')
-  const outfile = join(directory, `explorer-${process.pid}-${edits.length}.mjs`)
-  const editsOf = (path) => edits.filter(({ file }) => join(ROOT, 'src', file) === path)
-  const unused = new Set(edits)
-  const load = ({ path }) => {
-    for (const edit of editsOf(path)) unused.delete(edit)
-    return { loader: 'ts', contents: withEdits(readFileSync(path, 'utf8'), editsOf(path)) }
-  }
-  mkdirSync(directory, { recursive: true })
-  await build({
-    stdin: { contents: ENTRY, resolveDir: ROOT },
-    ...{ bundle: true, platform: 'node', format: 'esm', packages: 'external', logLevel: 'silent', outfile },
-    plugins: [{ name: 'variants', setup: ({ onLoad }) => onLoad({ filter: /\.ts$/ }, load) }],
-  })
+  const path = await bundle(ENTRY, edits)
   try {
-    for (const { name, file } of unused) throw new Error(`The variant "${name}" needs src/${file}.`)
-    const explorer = await import(pathToFileURL(outfile).href)
+    const explorer = await import(pathToFileURL(path).href)
     await explorer.prepareShipped()
     return explorer
   } finally {
-    rmSync(outfile)
+    rmSync(path)
   }
 }

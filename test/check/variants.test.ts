@@ -25,8 +25,3 @@ for (const [name, scenarioNames] of VARIANTS) {
     }
   })
 }
-
-test('a variant whose text has gone from the source is an error', async () => {
-  const edit = { name: 'gone', file: 'tags/log.ts', text: 'no such text', replacement: '0' }
-  await assert.rejects(importExplorer([edit]), /"gone" needs `no such text` once in src\/tags\/log.ts, not 0 times/)
-})

@@ -2,9 +2,11 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 
 /**
- * The protocol with one safety check taken out at a time. Each row names an expression in the source, what replaces it,
- * and a scenario that must then fail. Where the expression needs its surroundings to be found, it is set «like this».
- * A check that is made twice has two rows of one name. A scenario that ends in `*` must fail in both layouts.
+ * The protocol with one safety check taken out at a time. Each row names a mark in the source, what replaces the marked
+ * code, and a scenario that must then fail. A check that is made twice has two rows of one name. A scenario that ends in
+ * `*` must fail in both layouts.
+ *
+ * A row that has no mark yet names a file and an expression in it, which is set «like this» among its surroundings.
  */
 // biome-ignore format: one row to a line
 const ROWS = [
@@ -28,7 +30,7 @@ const ROWS = [
   ['a refusal excuses an earlier timeout', 'write/open-write.ts', 'throw «error»', '(this.#mayStillCommit = !isRefusal(error), error)', 'refusal-after-timeout*'],
   ['a refusal excuses an earlier timeout', 'write/open-write.ts', 'this.unfinished.count > 0', 'false', 'refusal-after-timeout*'],
   ['a refusal lifts the guard beside a running statement', 'write/open-write.ts', 'this.unfinished.count > 0', 'false', 'refusal-beside-statement*'],
-  ['a guard outlasts the statement beside a refusal', 'write/unfinished.ts', 'await «lift()»', 'undefined', 'refusal-beside-statement*'],
+  ['a guard outlasts the statement beside a refusal', 'lift-when-finished', 'undefined', 'refusal-beside-statement*'],
   ['a refusal leaves the guard standing', 'write/open-write.ts', 'isRefusal(error)', 'false', 'refusal*'],
   ['a caller joins a load that has begun', 'read/shared-loads.ts', "last?.stage === 'waiting'", "last?.stage === 'loading'", 'shared-load'],
   ['a caller joins a load under another lease', 'read/shared-loads.ts', 'load.lease?.token === token', 'true', 'other-lease'],
@@ -212,12 +214,16 @@ const ROWS = [
   ['the drain before the last counts for what was read before both', 'sql/with-cache/composer.ts', 'readAt > this.#earlier.at', 'true', 'sql-entry-later-reply'],
 ]
 
-export const EDITS = ROWS.map(([name, file, text, replacement]) => ({ name, file, text, replacement }))
+export const EDITS = ROWS.map(([name, ...row]) =>
+  row.length === 3
+    ? { name, mark: row[0], replacement: row[1] }
+    : { name, file: row[0], text: row[1], replacement: row[2] },
+)
 
 const scenariosOf = (name) => (name.endsWith('*') ? [name.slice(0, -1), `${name.slice(0, -1)}-sharded`] : [name])
 
 /** The name of each variant, and of the scenarios that catch it. */
-export const VARIANTS = new Map(ROWS.map(([name, , , , scenario]) => [name, scenariosOf(scenario)]))
+export const VARIANTS = new Map(ROWS.map((row) => [row[0], scenariosOf(row.at(-1))]))
 
 /**
  * By scenario and variant, the seed of a schedule that was last seen to catch it, if that takes long to find. After a

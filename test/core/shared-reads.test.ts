@@ -182,14 +182,15 @@ test('a batch that reads no cache leaves its loaders stored, wherever it began',
 test('a connection that a reader of the cache hands on, or a client from start-up, brings no rows', async () => {
   const { rows, errors, loads, card } = await start()
   const client = Promise.resolve({ query: () => 'row' })
-  const free = gate()
+  const waiting = []
+  const connect = () => new Promise((resolve) => waiting.push(resolve))
   const getClient = async () => client
-  const load = async () => (await free.promise) && (await getClient()).query()
+  const load = async () => (await connect()) && (await getClient()).query()
   const first = card(1, load)
   await settle()
   await rows.get(1)
-  free.open(new EventEmitter())
-  assert.deepEqual([await first, await card(1, load), loads, errors], ['row', 'row', [1], []])
+  waiting.pop()(new EventEmitter())
+  assert.deepEqual([await first, await card(1, () => 'loaded again'), loads, errors], ['row', 'row', [1], []])
 })
 
 test('undefined from a batch begun outside any load means "not found", and from a queue only "go on"', async () => {

@@ -1,0 +1,58 @@
+import assert from 'node:assert/strict'
+import { readdirSync, readFileSync } from 'node:fs'
+import { test } from 'node:test'
+import { borrowedBy, broken, marksIn, switchable } from '../support/marks.ts'
+import { bundle } from './bundle.ts'
+import { HOOK_VARIANTS } from './hook-variants.ts'
+import { EDITS } from './variants.ts'
+
+test('each mark in the source is there once, and some variant uses it', () => {
+  const marks = readdirSync('src', { recursive: true, encoding: 'utf8' })
+    .filter((path) => path.endsWith('.ts'))
+    .flatMap((path) => marksIn(readFileSync(`src/${path}`, 'utf8')))
+  const rows = Object.values(HOOK_VARIANTS).flat()
+  const edits = [...EDITS, ...rows.map(([, mark, replacement]) => ({ mark, replacement }))]
+  const used = edits.flatMap(({ mark, replacement }) => (mark ? [mark, ...borrowedBy(replacement)] : []))
+  assert.deepEqual(marks.sort(), [...new Set(used)].sort())
+})
+
+test('a variant is the same after a renaming', (t) => {
+  t.after(() => delete globalThis.brokenVariant)
+  const source = `
+    const seen = []
+    /* @note */ seen.push(/* @age */ now - since)
+    return [seen, /* @young */ now - since < limit && /* @clock */ now > 0]`
+  const edits = [
+    { name: 'silent', mark: 'note', replacement: 'undefined' },
+    { name: 'ageless', mark: 'age', replacement: '$1' },
+    { name: 'inverted', mark: 'young', replacement: '!($) && @clock' },
+  ]
+  for (const clock of ['now', 'presentMs']) {
+    const run = new Function(clock, 'since', 'limit', switchable(source.replaceAll('now', clock), edits))
+    const results = ['none', 'silent', 'ageless', 'inverted'].map((name) => {
+      globalThis.brokenVariant = name
+      return run(5, 2, 4).flat()
+    })
+    assert.deepEqual(results, [[3, true], [true], [5, true], [3, false]])
+  }
+})
+
+test('a mark in Lua or SQL covers one operand, or all up to a nameless mark', () => {
+  const lua = "if --[[@own]] find(a, 'x and y') == b and c then"
+  assert.equal(broken(lua, 'own', 'true'), 'if --[[@own]] true and c then')
+  assert.equal(broken('WHEN /* @late */ a < b THEN', 'late', '$3 < $1'), 'WHEN /* @late */ b < a THEN')
+  assert.equal(broken('/* @empty */ TRUNCATE a, b /* @ */;', 'empty', 'NULL'), '/* @empty */ NULL /* @ */;')
+})
+
+test('a variant that cannot do what it says is an error', async () => {
+  const entry = "export * from './src/base/started-work.ts'"
+  const withEdit = (mark, replacement) => bundle(entry, [{ name: 'bad', mark, replacement }])
+  await assert.rejects(withEdit('gone', 'true'), /"bad" needs the mark @gone/)
+  await assert.rejects(withEdit('first-member', 'tally.started()'), /names tally, which may be renamed/)
+  await assert.rejects(withEdit('all-not-race', '$2'), /has no word \$2/)
+  const borrowing = { name: 'bad', mark: 'connection', replacement: '@old-memo' }
+  await assert.rejects(
+    bundle("export * from './src/base/running-loads.ts'", [borrowing]),
+    /borrows trace where that is out/,
+  )
+})
