@@ -127,6 +127,22 @@ describe('each client', { concurrency: 3 }, () => {
     }
   })
 
+  test('sends nothing while SELECT has moved the client to another database', async (t) => {
+    const { address } = await started(t, startSingle())
+    for (const [id, clientName] of CLIENTS.entries()) {
+      const db = table({ [id]: 'old' })
+      const [writer, reader] = [await startApp(t, clientName, address, db), await startApp(t, clientName, address, db)]
+      for (const app of [writer, reader]) await app.cached(id, 'old')
+      await writer.client.select(4)
+      db.set(id, 'new')
+      await assert.rejects(writer.rows.invalidate(id), (error) => /SELECT has moved/.test(inspect(error)))
+      assert.deepEqual([await writer.rows.get(id), await writer.client.keys('*')], ['new', []])
+      await writer.client.select(0)
+      await until(() => writer.cache.health().pendingInvalidations === 0)
+      await reader.cached(id, 'new')
+    }
+  })
+
   test('follows an address to the new primary, whatever its reconnectOnError says', async (t) => {
     const { primary, replica } = await started(t, startPair())
     const proxy = await started(t, startProxy(primary.port))

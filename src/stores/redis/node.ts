@@ -76,6 +76,8 @@ export class RedisNode {
   readonly #witness: Witness
   /** The first is the one that last worked. Some services allow `TIME` only in a script. */
   readonly #clockCommands: Command[]
+  /** The one that the client had selected when the cache began. */
+  #database: number | undefined
   #stamp: string | undefined
   /** Its reply shows whether the stamp still counts. */
   #check = INFO
@@ -177,6 +179,10 @@ export class RedisNode {
 
   /** Sends the commands, with whichever of the node's checks are due behind them. */
   async #exchange(commands: Command[], sentAt: number, isIdentifying = false): Promise<unknown[]> {
+    const selected = this.connection.selected?.() ?? this.#database
+    // An invalidation that went to another database would leave the old value in ours.
+    if (this.#database !== undefined && selected !== this.#database)
+      throw new Error(`SELECT has moved the client to database ${selected}; give the cache a client of its own`)
     const confirms =
       !isIdentifying && this.#needsConfirmation(sentAt + 2 * this.#roundTripMs) && this.connection.isReady()
     const samples = sentAt - this.#sampledAt > SAMPLE_MS
@@ -240,6 +246,7 @@ export class RedisNode {
     this.#identifiedAt = performance.now()
     const [info] = await this.#exchange([INFO], this.#identifiedAt, true)
     const replicationId = this.#stampIn(info)
+    if (!this.#tenure) this.#database ??= this.connection.selected?.() ?? (await this.connection.database())
     const { stamp, check } = replicationId
       ? { stamp: replicationId, check: INFO }
       : await this.#witness.establish().catch((error) => this.#fail(error))

@@ -136,6 +136,7 @@ function batchSender(client: IoRedis): Connection['send'] {
 const connectionOf = memoized((client: IoRedis): Connection => {
   client.on('close', () => rejectDropped(client))
   const database = (): number => Number(client.condition?.select ?? client.options.db ?? 0)
+  let selected: number | undefined
   return {
     send: batchSender(client),
     isReady: () => client.status === 'ready',
@@ -144,6 +145,11 @@ const connectionOf = memoized((client: IoRedis): Connection => {
       if (client.status === 'ready' && typeof client.options.retryStrategy?.(1) === 'number') client.disconnect(true)
     },
     database: async () => database(),
+    selected() {
+      // While it reconnects, the client shows the database of its settings.
+      if (client.status === 'ready') selected = database()
+      return selected
+    },
   }
 })
 

@@ -96,6 +96,19 @@ async function databaseOf(client: NodeRedis): Promise<number> {
   return Number(/ db=(\d+)/.exec(String(reply))?.[1] ?? client.options?.database ?? 0)
 }
 
+/** The client has no event for a `SELECT` either. */
+function watchSelect(client: NodeRedis): () => number | undefined {
+  let selected: number | undefined
+  for (const name of ['select', 'SELECT']) {
+    const select = Reflect.get(client, name)
+    Reflect.set(client, name, function (this: NodeRedis, database: number): Promise<unknown> {
+      selected = Number(database)
+      return select.call(this, database)
+    })
+  }
+  return () => selected
+}
+
 /** The client has no call for this, but dials again when the server hangs up. */
 function reconnect(client: NodeRedis): void {
   const strategy = client.options?.socket?.reconnectStrategy ?? 0
@@ -114,6 +127,7 @@ const connectionOf = memoized((client: NodeRedis): Connection => {
     duplicate: (onLost) => ownConnection(Promise.resolve(client), undefined, onLost),
     reconnect: () => reconnect(client),
     database: () => databaseOf(client),
+    selected: watchSelect(client),
   }
 })
 

@@ -12,6 +12,8 @@ export interface Connection {
   reconnect(): void
   /** The number of the selected database, which `SELECT` may have changed since the client was set up. */
   database(): Promise<number>
+  /** The same without asking the server. Undefined where the client cannot tell yet. */
+  selected?(): number | undefined
 }
 
 /** A connection that the library opened. It never reconnects, and never keeps the process alive. */
