@@ -25,7 +25,7 @@ export interface EntryStore {
 }
 
 export const HANDOFF_MS = 1_000
-export const CONTEST_MS = 3_000
+export const WRITE_LEASE_MS = 3_000
 export const TOMBSTONE_MS = 30_000
 
 /** Names one entry in a store. */
@@ -112,7 +112,7 @@ export interface EntryChange extends GuardChange {
 }
 
 /**
- * A contest decides which value write-through leaves. The first guard on an entry opens one, for `CONTEST_MS`; later
+ * A contest decides which value write-through leaves. The first guard on an entry opens one, for `WRITE_LEASE_MS`; later
  * guards may enter it only if all are versioned and of one shape. Any other change to the entry ends it without a
  * winner. When its last guard leaves, the newest offer becomes the value, unless a tombstone is newer still.
  */

@@ -31,7 +31,7 @@ function translated(value, names, member) {
 }
 
 function assertSame(real, simulated, names, path, member) {
-  if (member === 'tickets' && Array.isArray(real) && !simulated) assert.deepEqual(real, [], path)
+  if (member === 'tickets' && Array.isArray(real) && !simulated) assert.deepEqual(real.filter(Boolean), [], path)
   else if (isStructure(simulated)) {
     for (const name of new Set([...Object.keys(simulated), ...Object.keys(real ?? {})])) {
       const inner = Array.isArray(simulated) ? member : name

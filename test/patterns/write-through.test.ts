@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { describe, test } from 'node:test'
 import fc from 'fast-check'
 import { versionText } from '../../src/base/versions.ts'
-import { CONTEST_MS, TOMBSTONE_MS } from '../../src/contract/entries.ts'
+import { TOMBSTONE_MS, WRITE_LEASE_MS } from '../../src/contract/entries.ts'
 import { GUARD_MS } from '../../src/contract/tags.ts'
 import { gate, LAYOUTS, settle, table, world } from '../support/world.ts'
 
@@ -84,7 +84,7 @@ for (const [layout, settings] of LAYOUTS) {
         'a clear': ({ b }) => b.rows.clear(),
         'a writer that throws': ({ b }) => b.rows.writeThrough(1, assert.fail).catch(() => {}),
         'the loss of the store': async ({ w }) => w.flush(),
-        'a slow callback': ({ w }) => w.advance(CONTEST_MS).then(() => {}),
+        'a slow callback': ({ w }) => w.advance(WRITE_LEASE_MS).then(() => {}),
       })) {
         test(`after ${name}, a value returned late is not cached`, async () => {
           const stage = await start({ rowVersion, tags: () => ['t'] })

@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { redisStore } from '../../src/stores/redis/index.ts'
+import * as holders from '../../src/stores/redis/lua/holders.ts'
 import * as invalidate from '../../src/stores/redis/lua/invalidate.ts'
+import * as journals from '../../src/stores/redis/lua/journals.ts'
 import * as leases from '../../src/stores/redis/lua/leases.ts'
 import * as log from '../../src/stores/redis/lua/log.ts'
 import { plainScript } from '../../src/stores/redis/lua/script.ts'
@@ -11,7 +13,7 @@ import { startSingle } from '../support/topologies.ts'
 import { LUA_VARIANTS } from './lua-variants.ts'
 import { sideBySide } from './side-by-side.ts'
 
-const SCRIPTS = { ...invalidate, ...leases, ...log }
+const SCRIPTS = { ...holders, ...invalidate, ...journals, ...leases, ...log }
 const MAX_ANSWERS = 20_000
 
 const { address, stop } = await startSingle()

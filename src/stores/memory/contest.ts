@@ -1,4 +1,4 @@
-import { CONTEST_MS, type EntryChange } from '../../contract/entries.ts'
+import { type EntryChange, WRITE_LEASE_MS } from '../../contract/entries.ts'
 import type { Guards } from './guards.ts'
 
 export interface Contest {
@@ -25,12 +25,15 @@ export function nextContest(
 ): Contest | undefined {
   const contest = before && before.expiresAt > now ? before : undefined
   if (enter) {
-    if (guards.size === 1) return { ...enter, ticket: newTicket(), expiresAt: now + CONTEST_MS }
+    if (guards.size === 1) return { ...enter, ticket: newTicket(), expiresAt: now + WRITE_LEASE_MS }
     return contest?.versioned && enter.versioned && contest.shape === enter.shape ? contest : undefined
   }
   if (!offer || !held || contest?.ticket !== offer.ticket) return undefined
   // Two commits with one version cannot be put in order.
   if (contest.best?.version === version) return undefined
   if (contest.best && contest.best.version > version) return contest
-  return { ...contest, best: { version, data: offer.data, expiresAt: contest.expiresAt - CONTEST_MS + offer.ttlMs } }
+  return {
+    ...contest,
+    best: { version, data: offer.data, expiresAt: contest.expiresAt - WRITE_LEASE_MS + offer.ttlMs },
+  }
 }

@@ -1,21 +1,32 @@
 import { performance } from 'node:perf_hooks'
+import { readF64 } from '../../base/bytes.ts'
 import type { EntryChange, InvalidateReply } from '../../contract/entries.ts'
 import type { Receipt } from '../../contract/near.ts'
 import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
 import { ignore, orError } from './clients/types.ts'
-import { invalidateCall, readInvalidation } from './entries.ts'
 import { hasCode, infoField } from './info.ts'
 import { LostHolders } from './lost-holders.ts'
+import { INVALIDATE } from './lua/invalidate.ts'
+import { ADD_TO_JOURNALS } from './lua/journals.ts'
 import { PIN } from './lua/log.ts'
+import type { Call } from './node.ts'
 import { announcement, readReceipt } from './notices.ts'
+import type { Reply } from './router.ts'
 import type { Server } from './server.ts'
 
 const POLICY_REVIEW_MS = 60_000
+const NO_ANNOUNCEMENT = ['', '', '', '', '']
+/** The position of the first offer's data among the script's arguments. */
+const FIRST_OFFER_ARGUMENT = 9
+
+type Outcome = readonly [held: boolean, placement: string | undefined, ticket: string | undefined]
 
 /** Invalidates entries and tags, and has their partition log them and notify near holders. */
 export class Announcer {
   readonly #server: Server
   readonly #lostHolders: LostHolders
+  /** By partition, as of its last announcement. */
+  readonly #hasJournals: boolean[] = []
   #hasOpenedLogs = false
   /** Assumed until the server says otherwise. */
   #evictsByFrequency = true
@@ -29,10 +40,8 @@ export class Announcer {
   async invalidate(changes: readonly EntryChange[], writer: string): Promise<InvalidateReply> {
     const server = this.#server
     const keys = server.known ?? (await server.prepare())
-    const all: string[] = []
-    for (const { key } of changes) all.push(server.stem + key)
-    if (keys.layout.isSharded)
-      return this.#changeBySlot(changes, all, (position) => keys.slotOfEntry(changes[position].key))
+    const all = changes.map(({ key }) => server.stem + key)
+    if (keys.layout.isSharded) return this.#changeBySlot(changes, all)
     for (const { key } of changes) all.push(keys.version(key))
     all.push(keys.log(0))
     return this.#changeAndAnnounce(0, changes, all, changes, writer)
@@ -50,7 +59,7 @@ export class Announcer {
     }
     // A migrating slot takes one key at a time. Loads need the log before a version goes, and holders a notice after.
     await this.#changeAndAnnounce(partition, [], [log], changes, writer)
-    const { held } = await this.#changeBySlot(changes, versions, () => undefined)
+    const { held } = await this.#changeBySlot(changes, versions)
     return { held, receipt: (await this.#changeAndAnnounce(partition, [], [log], changes, writer)).receipt }
   }
 
@@ -64,52 +73,37 @@ export class Announcer {
     const server = this.#server
     const channel = server.channel(partition) ?? (await server.findChannel(partition))
     const said = announcement(announced, partition, channel, writer)
-    const call = invalidateCall(changes, keys, this.#boosts(changes), said)
-    const {
-      held,
-      placements,
-      tickets,
-      receipt: bytes,
-    } = readInvalidation(await server.router.runOne(call), changes.length)
-    const receipt = readReceipt(bytes, partition)
+    const addToJournals = (): Promise<unknown> => server.onLog(ADD_TO_JOURNALS, partition, [said[0]])
+    const changing = server.router.runOne(this.#call(changes, keys, said))
+    // Either order will do, so a partition that is known to have journals needs no second trip.
+    const adding = this.#hasJournals[partition] && addToJournals()
+    const reply = adding ? (await Promise.all([changing, adding]))[0] : await changing
+    const { outcomes, rest } = readOutcomes(reply, changes.length)
+    this.#hasJournals[partition] = rest[0] === 1
+    if (rest[0] === 1 && !adding) await addToJournals()
+
+    const receipt = readReceipt(rest.subarray(1), partition)
     this.#lostHolders.note(receipt)
-    return {
-      held,
-      placements,
-      tickets,
-      receipt: receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt,
-    }
+    return byChange(outcomes, receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt)
   }
 
-  async #changeBySlot(
-    changes: readonly EntryChange[],
-    keys: string[],
-    slotAt: (position: number) => number | undefined,
-  ): Promise<InvalidateReply> {
-    const boosts = this.#boosts(changes)
-    const outcomes = await this.#server.bySlot(
-      keys,
-      slotAt,
-      (positions, own) =>
-        invalidateCall(
-          positions.map((position) => changes[position]),
-          own,
-          boosts,
-        ),
-      (reply, positions) => {
-        const { held, placements, tickets } = readInvalidation(reply, positions.length)
-        return positions.map((_, index) => ({
-          held: held[index],
-          placement: placements[index],
-          ticket: tickets[index],
-        }))
-      },
-    )
-    return {
-      held: outcomes.map(({ held }) => held),
-      placements: outcomes.map(({ placement }) => placement),
-      tickets: outcomes.map(({ ticket }) => ticket),
-    }
+  async #changeBySlot(changes: readonly EntryChange[], keys: string[]): Promise<InvalidateReply> {
+    const toCall = (group: readonly EntryChange[], own: readonly string[]): Call =>
+      this.#call(group, own, NO_ANNOUNCEMENT)
+    const read = (reply: Reply, group: readonly EntryChange[]): Outcome[] => readOutcomes(reply, group.length).outcomes
+    return byChange(await this.#server.bySlot(changes, keys, toCall, read), undefined)
+  }
+
+  #call(changes: readonly EntryChange[], keys: readonly string[], said: readonly string[]): Call {
+    const offered: Buffer[] = []
+    const described = changes.map(({ guard, lapses, release, version, enter, offer }) => {
+      // Even an undefined field takes JSON.stringify its time.
+      if (!(version ?? enter ?? offer ?? lapses)) return guard ? { guard } : { release }
+      const argument = offer && FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1
+      return { guard, lapses, release, version, enter, offer: offer && { ...offer, data: undefined, argument } }
+    })
+    const args = [JSON.stringify(described), this.#boosts(changes) ? '1' : '', ...said, ...offered]
+    return { script: INVALIDATE, keys, args, failsOnTryAgain: true }
   }
 
   /** Each new log has its first second, so let them all have it at once. */
@@ -139,3 +133,24 @@ export class Announcer {
     return this.#evictsByFrequency
   }
 }
+
+function readOutcomes({ value, stamp }: Reply, count: number): { outcomes: Outcome[]; rest: Buffer } {
+  const bytes = value as Buffer
+  const outcomes: Outcome[] = []
+  let at = 0
+  while (outcomes.length < count) {
+    const expiry = readF64(bytes, at + 1)
+    const ticket = bytes[at + 9] ? bytes.toString('latin1', at + 9, bytes.indexOf(0, at + 9)) : undefined
+    // Each placement sets an expiry of its own. A guard that a rollback has brought back is met under another stamp.
+    outcomes.push([bytes[at] === 1, expiry > 0 ? stamp + expiry : undefined, ticket])
+    at += 10 + (ticket?.length ?? 0)
+  }
+  return { outcomes, rest: bytes.subarray(at) }
+}
+
+const byChange = <R>(outcomes: readonly Outcome[], receipt: R): Omit<InvalidateReply, 'receipt'> & { receipt: R } => ({
+  held: outcomes.map(([held]) => held),
+  placements: outcomes.map(([, placement]) => placement),
+  tickets: outcomes.map(([, , ticket]) => ticket),
+  receipt,
+})

@@ -18,7 +18,7 @@ export type Reach = 'anywhere' | 'own slot' | 'nowhere'
 export async function findReach(router: Router, keys: Keys, partition: number): Promise<Reach> {
   const log = keys.log(partition)
   const args = [`${keys.stem}#probe0`, `${keys.stem}#probe1`, `${log}.probe`]
-  return String((await router.runOne({ script: FIND_REACH, keys: [log], args: () => args })).value) as Reach
+  return String((await router.runOne({ script: FIND_REACH, keys: [log], args })).value) as Reach
 }
 
 /** By partition. All databases share their channels. */

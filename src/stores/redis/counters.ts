@@ -6,7 +6,7 @@ import type { Router } from './router.ts'
 
 export function redisCounters(router: Router, keyPrefix: string): CounterStore {
   const onKey = async <R>(script: Script, key: string, args: Command): Promise<R> =>
-    (await router.runOne({ script, keys: [keyPrefix + key], args: () => args })).value as R
+    (await router.runOne({ script, keys: [keyPrefix + key], args })).value as R
 
   return {
     async addCounts(

@@ -1,30 +1,93 @@
-/** The calls on entries, each for keys that may share a command: how to ask, and how to read the reply. */
+/** Reads, leases and fills: how each is put to Redis, and how its reply is read. */
 import type {
-  EntryChange,
+  EntryRef,
+  EntryStore,
   Fill,
-  InvalidateReply,
   Lease,
   LeaseRequest,
   LeaseResult,
   LeaseTerms,
 } from '../../contract/entries.ts'
-import type { Command } from './clients/types.ts'
-import { BODY_AT, FORMAT, IDENTITY_BYTES, STAMP_BYTES, StoredValue, TOKEN_AT, VALUE } from './format.ts'
-import { INVALIDATE } from './lua/invalidate.ts'
-import { ACQUIRE, FILL, FILL_MODES, RENEW } from './lua/leases.ts'
+import type { Version } from '../../contract/tags.ts'
+import {
+  BODY_AT,
+  FORMAT,
+  findValue,
+  IDENTITY_BYTES,
+  listRecords,
+  readPosition,
+  readVersion,
+  STAMP_BYTES,
+  StoredValue,
+  TOKEN_AT,
+  VALUE,
+} from './format.ts'
+import type { Keys } from './keys.ts'
+import { ACQUIRE, FILL, RENEW } from './lua/leases.ts'
 import type { Call } from './node.ts'
 import type { Reply } from './router.ts'
+import type { Server } from './server.ts'
 
-const ZERO = '0'.charCodeAt(0)
-const ONE = '1'.charCodeAt(0)
+export function redisEntries(server: Server): Omit<EntryStore, 'invalidate'> {
+  const { router, stem } = server
 
-export function readFlags(flags: Buffer): boolean[] {
-  const list: boolean[] = []
-  for (let index = 0; index < flags.length; index++) list.push(flags[index] === ONE)
-  return list
+  function keysOf(refs: readonly EntryRef[], tags: readonly string[] = []): string[] {
+    const all = refs.map(({ key }) => stem + key)
+    for (const tag of tags) all.push((server.known as Keys).version(tag))
+    return all
+  }
+
+  const versionsBySlot = (tags: readonly string[]): Promise<Version[]> =>
+    server.bySlot(tags, keysOf([], tags), readCall, (reply, own) => versionsIn(reply, own, 0))
+
+  return {
+    async read(wanted, tags) {
+      if ((server.known ?? (await server.prepare())).layout.isSharded) {
+        const values = server.bySlot(wanted, keysOf(wanted), readCall, valuesIn)
+        const [results, versions] = await Promise.all([values, versionsBySlot(tags)])
+        return { results, versions }
+      }
+      const reply = await router.runOne(readCall(wanted, keysOf(wanted, tags)))
+      return { results: valuesIn(reply, wanted), versions: versionsIn(reply, tags, wanted.length) }
+    },
+
+    async acquire(wanted, tags, terms) {
+      const keys = server.known ?? (await server.prepare())
+      if (keys.layout.isSharded) {
+        const toCall = (group: readonly LeaseRequest[], own: readonly string[]): Call => acquireCall(group, own, terms)
+        const leases = server.bySlot(wanted, keysOf(wanted), toCall, (reply) => leasesIn(reply, 2))
+        const [results, versions] = await Promise.all([leases, versionsBySlot(tags)])
+        return { results, versions }
+      }
+      const reply = await router.runOne(acquireCall(wanted, [...keysOf(wanted, tags), keys.log(0)], terms))
+      const position = readPosition((reply.value as Buffer[])[2 + tags.length], reply.stamp)
+      return { results: leasesIn(reply, 3 + tags.length), versions: versionsIn(reply, tags, 2), position }
+    },
+
+    async renew(leases, leaseMs) {
+      const toCall = (group: readonly Lease[], keys: readonly string[]): Call => renewCall(group, keys, leaseMs)
+      await server.bySlot(leases, keysOf(leases), toCall, () => [])
+    },
+
+    fill: (fills) =>
+      server.bySlot(fills, keysOf(fills), fillCall, ({ value }) => [...String(value)].map((flag) => flag === '1')),
+
+    async inspect(key) {
+      const { value, stamp, now } = await router.runOne(readCall([], [stem + key]))
+      return listRecords((value as Buffer[])[0], stamp, now)
+    },
+  }
 }
 
-export function acquireCall(wanted: readonly LeaseRequest[], keys: string[], { nonce, leaseMs }: LeaseTerms): Call {
+const readCall = (_: unknown, keys: readonly string[]): Call => ({ script: undefined, keys })
+
+const valuesIn = ({ value, stamp, now }: Reply, wanted: readonly EntryRef[]): ReturnType<typeof findValue>[] =>
+  wanted.map(({ shape }, index) => findValue((value as Buffer[])[index], shape, stamp, now))
+
+const versionsIn = ({ value, stamp }: Reply, tags: readonly string[], from: number): Version[] =>
+  tags.map((_, index) => readVersion((value as Buffer[])[from + index], stamp))
+
+function acquireCall(wanted: readonly LeaseRequest[], keys: readonly string[], { nonce, leaseMs }: LeaseTerms): Call {
   const shapes = Buffer.allocUnsafe(4 * wanted.length)
   let notes: Record<number, [string, string]> | undefined
   for (let index = 0; index < wanted.length; index++) {
@@ -34,147 +97,60 @@ export function acquireCall(wanted: readonly LeaseRequest[], keys: string[], { n
     notes ??= {}
     notes[index + 1] = [rejected ?? '', awaited ?? '']
   }
-  return { script: ACQUIRE, keys, args: () => [nonce, `${leaseMs}`, shapes, notes ? JSON.stringify(notes) : ''] }
+  return { script: ACQUIRE, keys, args: [nonce, `${leaseMs}`, shapes, notes ? JSON.stringify(notes) : ''] }
 }
 
-/** The details follow what the script read from this many other keys. */
-export function readLeaseResults(reply: Buffer[], otherKeys: number): LeaseResult[] {
-  const [letters, token] = reply
-  const leased: LeaseResult = { kind: 'leased', token: token.toString('latin1') }
-  let next = 2 + otherKeys
-  return letters
-    .toString('latin1')
-    .split('')
-    .map((letter): LeaseResult => {
-      if (letter === 'l') return leased
-      if (letter === 'g' || letter === 'f') return { kind: letter === 'g' ? 'guarded' : 'full' }
-      const detail = reply[next++]
-      if (letter === 'o' || letter === 'b')
-        return { kind: letter === 'o' ? 'leased' : 'busy', token: detail.toString('latin1') }
-      return {
-        kind: letter === 'v' ? 'value' : 'handoff',
-        stored: new StoredValue(detail, 8, detail.length, detail.readDoubleLE(0)),
-      }
-    })
+function leasesIn({ value }: Reply, detailsAt: number): LeaseResult[] {
+  const reply = value as Buffer[]
+  const leased: LeaseResult = { kind: 'leased', token: reply[1].toString('latin1') }
+  let next = detailsAt
+  return [...reply[0].toString('latin1')].map((letter): LeaseResult => {
+    if (letter === 'l') return leased
+    if (letter === 'g' || letter === 'f') return { kind: letter === 'g' ? 'guarded' : 'full' }
+    const detail = reply[next++]
+    if (letter === 'o' || letter === 'b')
+      return { kind: letter === 'o' ? 'leased' : 'busy', token: detail.toString('latin1') }
+    const stored = new StoredValue(detail, 8, detail.length, detail.readDoubleLE(0))
+    return { kind: letter === 'v' ? 'value' : 'handoff', stored }
+  })
 }
 
-/** Leases taken together have one identity, so it is built once and copied. */
-function identities(stamp: string): (lease: Lease) => Buffer {
-  const bytes = Buffer.alloc(IDENTITY_BYTES, stamp, 'latin1')
-  let last: Lease | undefined
-  return (lease) => {
-    if (lease.shape !== last?.shape) bytes.writeUInt32LE(lease.shape, STAMP_BYTES)
-    if (lease.token !== last?.token) bytes.fill(0, TOKEN_AT).write(lease.token, TOKEN_AT, 'latin1')
-    last = lease
-    return bytes
-  }
+/** Writes the stamp, shape and token that start the body of a lease and of its value. */
+function writeIdentity(bytes: Buffer, at: number, stamp: string, { shape, token }: Lease): void {
+  bytes.write(stamp, at, 'latin1')
+  bytes.writeUInt32LE(shape, at + STAMP_BYTES)
+  bytes.write(token.padEnd(IDENTITY_BYTES - TOKEN_AT), at + TOKEN_AT, IDENTITY_BYTES - TOKEN_AT, 'latin1')
 }
 
-export function renewCall(leases: readonly Lease[], keys: string[], leaseMs: number): Call {
+function renewCall(leases: readonly Lease[], keys: readonly string[], leaseMs: number): Call {
   const args = (stamp: string): [string, Buffer] => {
-    const identityOf = identities(stamp)
-    return [`${leaseMs}`, Buffer.concat(leases.map((lease) => Buffer.from(identityOf(lease))))]
+    const identities = Buffer.allocUnsafe(IDENTITY_BYTES * leases.length)
+    for (const [index, lease] of leases.entries()) writeIdentity(identities, IDENTITY_BYTES * index, stamp, lease)
+    return [`${leaseMs}`, identities]
   }
   return { script: RENEW, keys, args }
 }
 
-/** Of milliseconds since 1970, for the next 250 years. */
-const EXPIRY_DIGITS = 13
-
-export function fillCall(fills: readonly Fill[], keys: string[]): Call {
-  const pack = (stamp: string): [Buffer] => {
-    const size = fills.reduce(
-      (sum, { data, version = '' }) =>
-        sum + 7 + EXPIRY_DIGITS + version.length + BODY_AT + IDENTITY_BYTES + (data?.length ?? 0),
-      0,
-    )
-    const packed = Buffer.allocUnsafe(size)
-    const identityOf = identities(stamp)
-    let at = 0
-    let lastToken = ''
-    let leasedAt = 0
-    for (const fill of fills) {
-      const { token, data, handoff, version = '' } = fill
-      // A token ends in the server's time, in hexadecimal microseconds.
-      if (token !== lastToken) leasedAt = Number.parseInt(token.slice(-14), 16) / 1_000
-      lastToken = token
-      const mode = data ? (handoff ? 'handoff' : 'value') : handoff ? 'drop' : 'release'
-      packed[at] = FILL_MODES[mode].charCodeAt(0)
-      packed[at + 1] = version.length
-      at += 2 + (version ? packed.write(version, at + 2, 'latin1') : 0)
-      const expiry = leasedAt + fill.ttlMs
-      packed[at] = EXPIRY_DIGITS
-      for (let digit = EXPIRY_DIGITS, rest = Math.floor(expiry + 1); digit > 0; digit--, rest = Math.floor(rest / 10)) {
-        packed[at + digit] = ZERO + (rest % 10)
-      }
-      const bodyBytes = IDENTITY_BYTES + (data?.length ?? 0)
-      at = packed.writeUInt32LE(BODY_AT + bodyBytes, at + 1 + EXPIRY_DIGITS)
+/** Builds each entry here, so that the script usually has only to store it. */
+function fillCall(fills: readonly Fill[], keys: readonly string[]): Call {
+  // A token ends in the server's time, in hexadecimal microseconds.
+  const expiries = fills.map(({ token, ttlMs }) => Number.parseInt(token.slice(-14), 16) / 1_000 + ttlMs)
+  const heads = fills.map(({ data, handoff, version = '' }, index) => {
+    const mode = data ? (handoff ? 'H' : 'V') : handoff ? 'D' : 'R'
+    return `${mode}${version}\0${Math.floor(expiries[index] + 1)}\0`
+  })
+  const entryBytes = (index: number): number => BODY_AT + IDENTITY_BYTES + (fills[index].data?.length ?? 0)
+  const args = (stamp: string): [Buffer] => {
+    const packed = Buffer.allocUnsafe(heads.reduce((sum, head, index) => sum + head.length + 4 + entryBytes(index), 0))
+    for (let index = 0, at = 0; index < fills.length; at += entryBytes(index++)) {
+      at = packed.writeUInt32LE(entryBytes(index), at + packed.write(heads[index], at, 'latin1'))
       packed[at] = FORMAT
       packed[at + 1] = VALUE
-      at = packed.writeUInt32LE(bodyBytes, packed.writeDoubleLE(expiry, at + 2))
-      packed.set(identityOf(fill), at)
-      if (data) packed.set(data, at + IDENTITY_BYTES)
-      at += bodyBytes
+      packed.writeUInt32LE(entryBytes(index) - BODY_AT, packed.writeDoubleLE(expiries[index], at + 2))
+      writeIdentity(packed, at + BODY_AT, stamp, fills[index])
+      packed.set(fills[index].data ?? [], at + BODY_AT + IDENTITY_BYTES)
     }
     return [packed]
   }
-  return { script: FILL, keys, args: pack }
-}
-
-/** The position of the first offer's data among the script's arguments. */
-const FIRST_OFFER_ARGUMENT = 10
-const NO_ANNOUNCEMENT = ['', '', '', '', '']
-
-/** The keys start with those of the changes. With an announcement they end with the log, and those between are deleted. */
-export function invalidateCall(
-  changes: readonly EntryChange[],
-  keys: string[],
-  boosts: boolean,
-  announcement = NO_ANNOUNCEMENT,
-): Call {
-  const offered: Buffer[] = []
-  const described = changes.every(isPlain) ? '' : describe(changes, offered)
-  const args: Command = [`${changes.length}`, described, boosts ? '1' : '', ...announcement, ...offered]
-  return { script: INVALIDATE, keys, args: () => args, failsOnTryAgain: true }
-}
-
-const isPlain = ({ guard, release, version }: EntryChange): boolean => (guard ?? release ?? version) === undefined
-
-function describe(changes: readonly EntryChange[], offered: Buffer[]): string {
-  const described = changes.map(({ guard, lapses, release, version, enter, offer }) => {
-    // Even an undefined field takes JSON.stringify its time.
-    if (!(version ?? enter ?? offer ?? lapses)) return guard ? { guard } : { release }
-    const argument = offer && FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1
-    return {
-      guard,
-      lapses,
-      release,
-      version,
-      enter,
-      offer: offer && { ticket: offer.ticket, ttlMs: offer.ttlMs, argument },
-    }
-  })
-  return JSON.stringify(described)
-}
-
-/** Of one change: whether its guard stood, and that guard's expiry. */
-const OUTCOME_BYTES = 9
-
-export function readInvalidation(
-  { value, stamp }: Reply,
-  count: number,
-): Required<Omit<InvalidateReply, 'receipt'>> & { receipt: Buffer } {
-  const held = new Array<boolean>(count).fill(false)
-  const placements = new Array<string | undefined>(count).fill(undefined)
-  const tickets: string[] = []
-  if (!Array.isArray(value)) return { receipt: value as Buffer, held, placements, tickets }
-  const [receipt, outcomes] = value as Buffer[]
-  for (let index = 0; index < count; index++) {
-    const expiry = outcomes.readDoubleLE(index * OUTCOME_BYTES + 1)
-    held[index] = outcomes[index * OUTCOME_BYTES] === ONE
-    // Each placement sets an expiry of its own. A guard that a rollback has brought back is met under another stamp.
-    if (expiry > 0) placements[index] = stamp + expiry
-  }
-  for (let at = 2; at < value.length; at += 2) tickets[Number(value[at])] = value[at + 1].toString('latin1')
-  return { receipt, held, placements, tickets }
+  return { script: FILL, keys, args }
 }

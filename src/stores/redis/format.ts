@@ -8,7 +8,7 @@
  *     L, W       lease, and lease that someone waits on:  stamp, shape, token
  *     G          guard:  its token, or nothing for merged guards
  *     T          tombstone:  version
- *     C          contest:  stamp, shape, ticket (26), versioned (1), best offer's expiry (f64), version (u8 length), data
+ *     C          write lease:  stamp, shape, ticket (26), versioned (1), best offer's expiry (f64), version (u8 length), data
  *
  * A tag's key holds its guards in the same form, or else `v2`, the stamp and its version (f64).
  *
@@ -29,6 +29,9 @@ export const STAMP_BYTES = 8
 export const TOKEN_AT = STAMP_BYTES + 4
 const TOKEN_BYTES = 26
 export const IDENTITY_BYTES = TOKEN_AT + TOKEN_BYTES
+
+/** Of a guard's token, and of the id of a writer or a holder. */
+export const ID_BYTES = 12
 
 export const VALUE = 'V'.charCodeAt(0)
 const KINDS: Record<string, EntryRecord['kind']> = {

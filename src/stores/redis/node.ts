@@ -40,7 +40,7 @@ export interface Call {
   /** Of the keys, on Cluster. */
   slot?: number | undefined
   /** What follows the stamp. */
-  readonly args?: ((stamp: string) => Command) | undefined
+  readonly args?: Command | ((stamp: string) => Command)
   /** The slot is migrating to this node. */
   readonly asking?: boolean
   /** Rejects with `TRYAGAIN` at once, where a migrating slot holds only some of the keys, in place of retrying. */
@@ -348,6 +348,6 @@ function commandOf({ keys, args }: Call, script: Script | undefined, stamp: stri
     : ['mget']
   for (const key of keys) command.push(key)
   if (script) command.push(stamp)
-  if (args) for (const arg of args(stamp)) command.push(arg)
+  if (args) for (const arg of typeof args === 'function' ? args(stamp) : args) command.push(arg)
   return command
 }

@@ -10,7 +10,7 @@ import {
   tagHash,
 } from '../../contract/near.ts'
 import { effectOf, type GuardChange } from '../../contract/tags.ts'
-import { ID_BYTES } from './lua/log.ts'
+import { ID_BYTES } from './format.ts'
 
 const NOTICE = 'N'
 const ACKNOWLEDGEMENT = 'A'
@@ -25,7 +25,7 @@ const headerOf = (kind: string, partition: number, sender: string): string =>
   kind + String.fromCharCode(FIRST_PARTITION + partition) + sender
 
 /**
- * The arguments of `ANNOUNCE`: record, channel, header, bits and body. The body is the record with one more item, which
+ * The arguments of the Lua's `announce`: record, channel, header, bits and body. The body is the record with one more item, which
  * lists the effects. It has no `#`, so release 0.2 takes it for a tag that nothing depends on.
  */
 export function announcement(

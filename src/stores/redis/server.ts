@@ -53,47 +53,35 @@ export class Server {
 
   async onLog(script: Script, partition: number, args: Command): Promise<Reply> {
     const key = (this.known ?? (await this.prepare())).log(partition)
-    return this.router.runOne({ script, keys: [key], args: () => args })
+    return this.router.runOne({ script, keys: [key], args })
   }
 
-  /** One call for each slot that the keys are in; results in the keys' order. */
-  async bySlot<R>(
+  /** One call for all items or, on a sharded store, one for each slot that their keys are in. Results keep their order. */
+  async bySlot<T, R>(
+    items: readonly T[],
     keys: readonly string[],
-    slotAt: (position: number) => number | undefined,
-    toCall: (positions: readonly number[], keys: string[]) => Call,
-    read: (reply: Reply, positions: readonly number[]) => readonly R[],
+    toCall: (items: readonly T[], keys: readonly string[]) => Call,
+    read: (reply: Reply, items: readonly T[]) => R[],
   ): Promise<R[]> {
-    const run = async (groups: [slot: number, positions: number[]][]): Promise<R[]> => {
-      const calls = groups.map(([slot, positions]): Call => {
-        const {
-          script,
-          args,
-          keys: own,
-        } = toCall(
-          positions,
-          positions.map((position) => keys[position]),
-        )
-        return { script, keys: own, args, slot, failsOnTryAgain: true }
-      })
-      const replies = await this.router.runAll(calls)
+    if (items.length === 0) return []
+    if (!(this.known ?? (await this.prepare())).layout.isSharded)
+      return read(await this.router.runOne(toCall(items, keys)), items)
+
+    const runGrouped = async (groupOf: (position: number) => unknown): Promise<R[]> => {
+      const groups = [...groupBy(keys.keys(), groupOf).values()]
+      const calls = groups.map((group) => ({ ...toCall(pick(items, group), pick(keys, group)), failsOnTryAgain: true }))
       const results = new Array<R>(keys.length)
-      for (let index = 0; index < groups.length; index++) {
-        const positions = groups[index][1]
-        const found = read(replies[index], positions)
-        for (let at = 0; at < found.length; at++) results[positions[at]] = found[at]
-      }
+      for (const [index, reply] of (await this.router.runAll(calls)).entries())
+        for (const [at, result] of read(reply, pick(items, groups[index])).entries())
+          results[groups[index][at]] = result
       return results
     }
-    if (keys.length === 0) return []
-    const slotOfKey = (position: number): number => slotAt(position) ?? slotOf(keys[position])
-    try {
-      return await run([...groupBy(keys.keys(), slotOfKey)])
-    } catch (error) {
+    return runGrouped((position) => slotOf(keys[position])).catch((error) => {
       // A migrating slot refuses a command for several keys. Every call is safe to run twice.
       if (!hasCode(error, 'TRYAGAIN')) throw error
-      return run(
-        [...groupBy(keys.keys(), (position) => keys[position]).values()].map((own) => [slotOfKey(own[0]), own]),
-      )
-    }
+      return runGrouped((position) => keys[position])
+    })
   }
 }
+
+const pick = <T>(all: readonly T[], positions: readonly number[]): T[] => positions.map((position) => all[position])

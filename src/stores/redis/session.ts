@@ -3,7 +3,7 @@ import { Announcer } from './announcer.ts'
 import { redisBroadcast } from './broadcast.ts'
 import type { Client, Command } from './clients/types.ts'
 import { redisCounters } from './counters.ts'
-import { redisEntries } from './entry-store.ts'
+import { redisEntries } from './entries.ts'
 import { withLayoutCheck } from './layout-check.ts'
 import { COLLECT, POST } from './lua/reports.ts'
 import type { Script } from './lua/script.ts'
@@ -20,10 +20,11 @@ export function openSession(client: Client, prefix: string, report: (error: Erro
   const announcer = new Announcer(server)
   const bus = redisNearBus(server)
   const onReports = async (script: Script, args: Command): Promise<unknown> =>
-    (await router.runOne({ script, keys: [`${stem}#reports`], args: () => args })).value
+    (await router.runOne({ script, keys: [`${stem}#reports`], args })).value
 
   const session: StoreSession = {
-    ...redisEntries(server, announcer),
+    ...redisEntries(server),
+    invalidate: (changes, writer) => announcer.invalidate(changes, writer),
     ...redisTags(server, announcer),
     ...redisCounters(router, client.keyPrefix),
     ...bus,

@@ -4,7 +4,8 @@ import type { Position } from '../../contract/near.ts'
 import type { LogPage, TagStore, WatermarkReply } from '../../contract/tags.ts'
 import type { Announcer } from './announcer.ts'
 import { hasCode } from './info.ts'
-import { JOURNAL, PIN, WATERMARKS } from './lua/log.ts'
+import { READ_JOURNAL } from './lua/journals.ts'
+import { PIN, WATERMARKS } from './lua/log.ts'
 import type { Server } from './server.ts'
 
 const packr = new Packr({ useRecords: false, int64AsType: 'number' })
@@ -34,7 +35,7 @@ export function redisTags(server: Server, announcer: Announcer): TagStore {
         const { value } = await server.router.runOne({
           script: PIN,
           keys: all,
-          args: () => args,
+          args,
           failsOnTryAgain: pins.length > 0,
         })
         const [page, versions] = value as Buffer[]
@@ -48,7 +49,7 @@ export function redisTags(server: Server, announcer: Announcer): TagStore {
 
     async journal(partition, { keyPrefix, keepMs, hasTags }, since) {
       const args = [...positionText(since), keyPrefix, `${Math.ceil(keepMs)}`, hasTags ? '1' : '0']
-      return readPage((await server.onLog(JOURNAL, partition, args)).value as Buffer)
+      return readPage((await server.onLog(READ_JOURNAL, partition, args)).value as Buffer)
     },
 
     async watermarks(advance) {

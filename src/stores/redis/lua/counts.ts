@@ -12,19 +12,22 @@ import { growingScript, vitalScript } from './script.ts'
  *                      joined; and, optionally, that addition's answered serial and kept serial
  */
 const SHARD = `
-local key = KEYS[1]
-local state = cjson.decode(redis.call('HGET', key, 'state') or '{"format":1,"batches":[]}')
-if state.format ~= 1 then return redis.error_reply('ERR These counters were ${LATER_FORMAT}') end
-local batches = state.batches
-local function saveState() redis.call('HSET', key, 'state', cjson.encode(state)) end
+local function readState(key)
+  local state = cjson.decode(redis.call('HGET', key, 'state') or '{"format":1,"batches":[]}')
+  if state.format ~= 1 then error('These counters were ${LATER_FORMAT}') end
+  return state
+end
 `
+/** A script holds up every other client, so a shard is walked a page at a time. */
+const PAGE_FIELDS = 2_000
 
 /**
  * ARGV: stamp, writer, serial, answered serial, limit, then field and amount by turns. Reply: the outcome, the kept
  * serial, the shard's life or '', then the ids of the pending batches.
  */
 export const ADD_COUNTS = growingScript(`${SHARD}
-local writer = '@' .. ARGV[2]
+local key, state = KEYS[1], readState(KEYS[1])
+local batches, writer = state.batches, '@' .. ARGV[2]
 local serial, outcome, answered, kept =
   (redis.call('HGET', key, writer) or '0 0 opened'):match('(%d+) %d+ (%S+) ?(%d*) ?(%d*)')
 -- A gap stays on record until the writer has had a reply, or an addition whose reply is lost would hide it.
@@ -79,27 +82,25 @@ return reply('added')
 
 /** ARGV: stamp, field. Reply: id, size, age and amount for each batch. */
 export const READ_COUNTS = vitalScript(`${SHARD}
-local reply = {}
-for i, batch in ipairs(batches) do
+local key, reply = KEYS[1], {}
+for i, batch in ipairs(readState(key).batches) do
   reply[i] = { batch.id, batch.size, now - batch.openedAt, redis.call('HGET', key, batch.id .. '|' .. ARGV[2]) or '0' }
 end
 return reply
 `)
-
-/** A script holds up every other client, so a shard is walked a page at a time. */
-const NEXT_PAGE = `local cursor, page = unpack(redis.call('HSCAN', key, ARGV[3], 'COUNT', 2000))`
 
 /**
  * ARGV: stamp, flusher, cursor, lease ms, and after the first page the batch. Reply: nothing; or the id and, unless
  * another flusher has it, its size, the next cursor and JSON of a page of its amounts. Each page extends the lease.
  */
 export const TAKE_COUNTS = vitalScript(`${SHARD}
-local batch = batches[1]
+local key, state = KEYS[1], readState(KEYS[1])
+local batch = state.batches[1]
 if not batch or (ARGV[5] and batch.id ~= ARGV[5]) then return { ARGV[5] } end
 if batch.flusher and batch.flusher ~= ARGV[2] and batch.leaseUntil > now then return { batch.id } end
 batch.flusher, batch.leaseUntil = ARGV[2], math.floor(now + ARGV[4])
-saveState()
-${NEXT_PAGE}
+redis.call('HSET', key, 'state', cjson.encode(state))
+local cursor, page = unpack(redis.call('HSCAN', key, ARGV[3], 'COUNT', ${PAGE_FIELDS}))
 local amounts, stem = {}, batch.id .. '|'
 for i = 1, #page, 2 do
   if page[i]:sub(1, #stem) == stem then amounts[#amounts + 1] = { page[i]:sub(#stem + 1), page[i + 1] } end
@@ -112,16 +113,17 @@ return { batch.id, batch.size, cursor, #amounts > 0 and cjson.encode(amounts) or
  * interrupted drop leaves count for nothing, and the next removes them.
  */
 export const DROP_COUNTS = vitalScript(`${SHARD}
-local isPending = {}
+local key, state = KEYS[1], readState(KEYS[1])
+local batches, isPending = state.batches, {}
 for i = #batches, 1, -1 do
   if batches[i].id == ARGV[2] then
     table.remove(batches, i)
-    saveState()
+    redis.call('HSET', key, 'state', cjson.encode(state))
   else
     isPending[batches[i].id] = true
   end
 end
-${NEXT_PAGE}
+local cursor, page = unpack(redis.call('HSCAN', key, ARGV[3], 'COUNT', ${PAGE_FIELDS}))
 for i = 1, #page, 2 do
   local batch = page[i]:match('^([^|]*)|')
   local isForgotten = page[i]:sub(1, 1) == '@' and page[i + 1]:match(' (%d+)') + ${WRITER_MEMORY_MS} < now

@@ -1,169 +1,135 @@
-import { CONTEST_MS, TOMBSTONE_MS } from '../../../contract/entries.ts'
-import { GUARD_MS } from '../../../contract/tags.ts'
-import { BODY_AT, FORMAT, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
-import { ANNOUNCE, ID_BYTES, OPEN_LOG } from './log.ts'
-import { GUARDS, RECORDS } from './records.ts'
+import { TOMBSTONE_MS, WRITE_LEASE_MS } from '../../../contract/entries.ts'
+import { GUARD_MS, MAX_GUARDS } from '../../../contract/tags.ts'
+import { BODY_AT, FORMAT, ID_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+import { ANNOUNCE } from './holders.ts'
+import { LOG } from './log.ts'
+import { RECORDS } from './records.ts'
 import { vitalScript } from './script.ts'
 
 /** This many reads raise a key's frequency from 5, which new entries have, to about 11. */
 const BOOSTING_READS = 200
-const KEYS_PER_READ = 32
-const SMALL_ENTRY_BYTES = 4_096
-
-/** Follows the rules that `Offer` in the store contract sets out. */
-const CONTESTS = `
-local function readContest(record)
-  local versioned, expiry, version, dataAt = struct.unpack('<c1dBc0', record.body, ${IDENTITY_BYTES + 1})
-  local best = expiry > 0 and { version = version, expiry = expiry, data = record.body:sub(dataAt) } or nil
-  return { slot = record.body:sub(1, ${TOKEN_AT}), ticket = tokenOf(record), versioned = versioned == '1', best = best }
-end
-
-local function contestRecord(contest)
-  local best = contest.best or { version = '', expiry = 0, data = '' }
-  local fields = struct.pack('<c1dB', contest.versioned and '1' or '0', best.expiry, #best.version)
-  local body = contest.slot .. contest.ticket .. fields .. best.version .. best.data
-  return { kind = 'C', expiry = issuedAt(contest.ticket) + ${CONTEST_MS}, body = body }
-end
-
-local function nextContest(contest, change, guardCount, held)
-  local enter, offer, version = change.enter, change.offer, change.version or ''
-  if enter then
-    local slot = stamp .. struct.pack('<I4', enter.shape)
-    if guardCount == 1 then return { slot = slot, ticket = newToken(change.guard), versioned = enter.versioned } end
-    return contest and contest.versioned and enter.versioned and contest.slot == slot and contest or nil
-  end
-  if not (offer and held and contest and contest.ticket == offer.ticket) then return nil end
-  if contest.best and contest.best.version == version then return nil end
-  if not contest.best or contest.best.version < version then
-    contest.best = { version = version, data = ARGV[offer.argument], expiry = issuedAt(contest.ticket) + offer.ttlMs }
-  end
-  return contest
-end
-`
-
-/** Reading many small entries whole is cheaper than reading the start of each. The first large one ends that. */
-const READ_STARTS = `
-local starts, read, isSmall = {}, 0, true
-while isSmall and read < count do
-  local found = redis.call('MGET', unpack(keys, read + 1, math.min(read + ${KEYS_PER_READ}, count)))
-  for i = 1, #found do
-    local entry = found[i] or ''
-    starts[read + i], isSmall = entry, isSmall and #entry < ${SMALL_ENTRY_BYTES}
-  end
-  read = read + #found
-end
-for i = read + 1, count do
-  local start = redis.pcall('GETRANGE', keys[i], '0', '${BODY_AT + ID_BYTES}')
-  starts[i] = type(start) == 'string' and start or ''
-end
-`
+const LONE_GUARD_BYTES = BODY_AT + ID_BYTES
+/** Of a change: whether its guard stood, the expiry of the guard that it placed or removed or 0, and its ticket. */
+const OUTCOME = `'<Bds'`
 
 /**
- * Guards and tombstones come first in an entry, so its start shows whether the rest needs reading. This deals with the
- * entries that are just deleted or get a lone guard, and lists the others as `intricate`.
+ * A function that makes a key's changes in order, by all the rules of `EntryChange` and `Offer`, and saves the key. It
+ * notes each outcome at its change's `index`. A script makes its functions anew on each call,
+ * so those that only this one needs are inside it.
  */
-const SIMPLE_CHANGES = `${READ_STARTS}
-local sub, doomed, kept, intricate = string.sub, {}, {}, {}
-if changes then
-  local uses, guarded, loneGuard = {}, {}, struct.pack('<Bc1dI4', ${FORMAT}, 'G', now + ${GUARD_MS}, ${ID_BYTES})
-  for i = 1, count do uses[keys[i]] = (uses[keys[i]] or 0) + 1 end
-  for i = 1, count do
-    local key, change = keys[i], changes[i]
-    local first = sub(starts[i], 2, 2)
-    local isPlain = uses[key] == 1 and not (change.version or change.enter or change.offer or change.lapses)
-    held[i], kept[key] = struct.pack('<c1d', '0', change.guard and now + ${GUARD_MS} or 0), (first == 'G' or first == 'T') and first
-    if isPlain and first == 'G' and sub(starts[i], ${BODY_AT + 1}) == change.release then
-      held[i], doomed[#doomed + 1] = '1' .. sub(starts[i], 3, 10), key
-    elseif kept[key] or not isPlain then intricate[#intricate + 1] = i
-    elseif not change.guard then doomed[#doomed + 1] = key
-    else guarded[#guarded + 1], guarded[#guarded + 2] = key, loneGuard .. change.guard end
-  end
-  if #guarded > 0 then redis.call('MSET', unpack(guarded)) end
-else
-  for i = 1, count do
-    local first = sub(starts[i], 2, 2)
-    if first == 'G' or first == 'T' then intricate[#intricate + 1], kept[keys[i]] = i, true
-    else doomed[#doomed + 1] = keys[i] end
-  end
-end
-for i = count + 1, #keys - 1 do doomed[#doomed + 1] = keys[i] end
-if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
-`
-
-const INTRICATE_CHANGES = `${RECORDS}${GUARDS}${CONTESTS}
-local states = {}
-
-local function readState(entry)
-  local state = { guards = {} }
+const CHANGE_ENTRY = `
+local function changeEntry(key, entry, changes, outcomes)
+  ${RECORDS}
+  local guards, guardCount, tombstone, lease = {}, 0
   for _, record in ipairs(parse(entry)) do
-    if record.kind == 'G' then state.guards[record.body] = record.expiry
-    elseif record.kind == 'T' then state.tombstone = record
-    elseif record.kind == 'C' then state.contest = readContest(record) end
+    if record.kind == 'G' then guards[record.body], guardCount = record, guardCount + 1
+    elseif record.kind == 'T' then tombstone = record
+    elseif record.kind == 'C' then
+      local versioned, expiry, version, dataAt = struct.unpack('<c1dBc0', record.body, ${IDENTITY_BYTES + 1})
+      lease = { slot = record.body:sub(1, ${TOKEN_AT}), ticket = tokenOf(record), versioned = versioned == '1' }
+      lease.best = expiry > 0 and { version = version, expiry = expiry, data = record.body:sub(dataAt) }
+    end
   end
-  return state
-end
 
-local function apply(state, change)
-  local wasHeld = changeGuards(state.guards, change)
-  if change.version and (not state.tombstone or change.version >= state.tombstone.body) then
-    state.tombstone = { kind = 'T', expiry = now + ${TOMBSTONE_MS}, body = change.version }
+  local function changeGuards(change)
+    local token = change.guard or change.release
+    if not token then return end
+    local isHeld, removed = guards[token] or guards[''], guards[change.release]
+    if change.guard and not guards[token] and guardCount >= ${MAX_GUARDS} then token = '' end
+    guardCount = guardCount + (change.guard and 1 or 0) - (guards[token] and 1 or 0)
+    guards[token] = change.guard and { kind = 'G', expiry = now + ${GUARD_MS}, body = token }
+    return isHeld, removed or guards[change.guard]
   end
-  local guardCount = countLive(state.guards)
-  state.isAbandoned = change.lapses and guardCount == 1
-  local contest = nextContest(state.contest, change, guardCount, wasHeld)
-  local best = guardCount == 0 and contest and contest.best
-  state.contest = guardCount > 0 and contest or nil
-  state.winner = best and (not state.tombstone or best.version >= state.tombstone.body)
-    and { kind = 'V', expiry = best.expiry, body = contest.slot .. contest.ticket .. best.data } or nil
-  return wasHeld, change.enter and contest and contest.ticket
-end
 
-for _, i in ipairs(intricate) do
-  local key = keys[i]
-  states[key] = states[key] or readState(kept[key] and redis.call('MGET', key)[1])
-  local change, guards = changes and changes[i] or {}, states[key].guards
-  local removed = guards[change.release]
-  local wasHeld, ticket = apply(states[key], change)
-  if changes then held[i] = struct.pack('<c1d', wasHeld and '1' or '0', removed or guards[change.guard] or 0) end
-  if ticket then reply[#reply + 1], reply[#reply + 2] = i - 1, ticket end
-end
-for key, state in pairs(states) do
-  local records = {}
-  for token, expiry in pairs(state.guards) do records[#records + 1] = { kind = 'G', expiry = expiry, body = token } end
-  records[#records + 1] = state.tombstone
-  records[#records + 1] = state.contest and contestRecord(state.contest)
-  records[#records + 1] = state.winner
-  save(key, records, state.isAbandoned)
+  local function nextWriteLease(change, isHeld)
+    local enter, offer, version = change.enter, change.offer, change.version or ''
+    if enter then
+      local slot = stamp .. struct.pack('<I4', enter.shape)
+      if guardCount == 1 then return { slot = slot, ticket = newToken(change.guard), versioned = enter.versioned } end
+      return lease and lease.versioned and enter.versioned and lease.slot == slot and lease
+    end
+    if not (offer and isHeld and lease and lease.ticket == offer.ticket) then return end
+    if lease.best and lease.best.version == version then return end
+    if not lease.best or lease.best.version < version then
+      lease.best = { version = version, data = ARGV[offer.argument], expiry = issuedAt(lease.ticket) + offer.ttlMs }
+    end
+    return lease
+  end
+
+  for _, change in ipairs(changes) do
+    if guardCount == 0 then lease = nil end
+    local isHeld, guard = changeGuards(change)
+    if change.version and (not tombstone or change.version >= tombstone.body) then
+      tombstone = { kind = 'T', expiry = now + ${TOMBSTONE_MS}, body = change.version }
+    end
+    lease = nextWriteLease(change, isHeld)
+    local ticket = change.enter and lease and lease.ticket or ''
+    outcomes[change.index] = struct.pack(${OUTCOME}, isHeld and 1 or 0, guard and guard.expiry or 0, ticket)
+  end
+
+  local records, best = {}, lease and lease.best
+  for _, guard in pairs(guards) do records[#records + 1] = guard end
+  records[#records + 1] = tombstone
+  if lease and guardCount > 0 then
+    best = best or { version = '', expiry = 0, data = '' }
+    local body = lease.slot .. lease.ticket .. struct.pack('<c1dB', lease.versioned and '1' or '0', best.expiry, #best.version)
+    records[#records + 1] = { kind = 'C', expiry = issuedAt(lease.ticket) + ${WRITE_LEASE_MS}, body = body .. best.version .. best.data }
+  elseif best and (not tombstone or best.version >= tombstone.body) then
+    records[#records + 1] = { kind = 'V', expiry = best.expiry, body = lease.slot .. lease.ticket .. best.data }
+  end
+  save(key, records, changes[#changes].lapses and guardCount == 1)
 end
 `
 
 /**
  * KEYS: the entries or tags to change and, to announce in the same step, keys to delete and the log.
- * ARGV: stamp, the number of changes, those as JSON unless all are plain, whether to boost guards, the five arguments of
- * an announcement or as many empty ones, then offers' data.
- * Reply: '', or the receipt. Unless all changes were plain, a list of that, per change
- * 1 or 0 and the expiry (f64) of the guard that it placed or removed, or 0, and each ticket after its index.
+ * ARGV: stamp, the changes as JSON, whether to boost guards, the five arguments of `announce` or as many empty ones, then
+ * offers' data.
+ * Reply: each change's outcome and, after an announcement, whether the log has journals (u8) and the receipt.
  */
-export const INVALIDATE = vitalScript(`
-local keys, count = KEYS, tonumber(ARGV[2])
-local changes = ARGV[3] ~= '' and cjson.decode(ARGV[3])
-local held, reply = changes and {}, changes and { '', '' }
-${SIMPLE_CHANGES}
-if #intricate > 0 then ${INTRICATE_CHANGES} end
-if changes then reply[2] = table.concat(held) end
-for i = 1, ARGV[4] == '1' and changes and count or 0 do
-  -- Only for a key's first guard, since each read copies all of its guards.
-  if changes[i].guard and kept[keys[i]] ~= 'G' then
-    local repeated = {}
-    for read = 1, ${BOOSTING_READS} do repeated[read] = keys[i] end
-    redis.call('MGET', unpack(repeated))
-    kept[keys[i]] = 'G'
-  end
+export const INVALIDATE = vitalScript(`${CHANGE_ENTRY}${LOG}${ANNOUNCE}
+-- Guards and tombstones come first in an entry, so its start shows whether anything in it outlasts a change.
+local function readLasting(key)
+  local start = redis.pcall('GETRANGE', key, '0', '${LONE_GUARD_BYTES}')
+  local kind = start ~= '' and not start.err and start:sub(2, 2)
+  if kind ~= 'G' and kind ~= 'T' then return false end
+  return #start > ${LONE_GUARD_BYTES} and redis.call('MGET', key)[1] or start
 end
-if ARGV[5] == '' then return reply or '' end
 
-local logKey, record, channel, header, bits, body = keys[#keys], ARGV[5], ARGV[6], ARGV[7], ARGV[8], ARGV[9]
-${OPEN_LOG}${ANNOUNCE}
-if changes then reply[1] = receipt end
-return reply or receipt
+local changes, entries, queues, outcomes, boosted = cjson.decode(ARGV[2]), {}, {}, {}, {}
+local loneGuard = struct.pack('<Bc1dI4', ${FORMAT}, 'G', now + ${GUARD_MS}, ${ID_BYTES})
+local placed, untouched = struct.pack(${OUTCOME}, 0, now + ${GUARD_MS}, ''), struct.pack(${OUTCOME}, 0, 0, '')
+-- Most changes delete a key, or place or lift its only guard. The others are queued by key.
+for i = 1, #changes do
+  local key, change = KEYS[i], changes[i]
+  local entry = entries[key]
+  if entry == nil then entry = readLasting(key) end
+  local isGuarded = entry and entry:sub(2, 2) == 'G'
+  local liftsLoneGuard = isGuarded and #entry == ${LONE_GUARD_BYTES} and entry:sub(${BODY_AT + 1}) == change.release
+  -- Only a key's first guard is boosted, since each read copies all of them.
+  if ARGV[3] == '1' and change.guard and not isGuarded and not queues[key] then boosted[#boosted + 1] = key end
+  if queues[key] or entry and not liftsLoneGuard or change.version or change.enter or change.offer or change.lapses then
+    entries[key], queues[key], change.index = entry, queues[key] or {}, i
+    table.insert(queues[key], change)
+  elseif change.guard then entries[key], outcomes[i] = loneGuard .. change.guard, placed
+  else entries[key], outcomes[i] = false, entry and '\\1' .. entry:sub(3, 10) .. '\\0' or untouched end
+end
+
+local doomed, guarded = { unpack(KEYS, #changes + 1, #KEYS - 1) }, {}
+for key, entry in pairs(entries) do
+  if queues[key] then changeEntry(key, entry, queues[key], outcomes)
+  elseif entry then guarded[#guarded + 1], guarded[#guarded + 2] = key, entry
+  else doomed[#doomed + 1] = key end
+end
+if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
+if #guarded > 0 then redis.call('MSET', unpack(guarded)) end
+for _, key in ipairs(boosted) do
+  local repeated = {}
+  for read = 1, ${BOOSTING_READS} do repeated[read] = key end
+  redis.call('MGET', unpack(repeated))
+end
+
+if ARGV[4] == '' then return table.concat(outcomes) end
+local log = openLog(KEYS[#KEYS])
+return table.concat(outcomes) .. string.char(log.hasJournals) .. announce(log, unpack(ARGV, 4, 8))
 `)

@@ -72,12 +72,10 @@ end
 return 0
 `)
 
-/** What a fill asks for. `drop` is a handoff without data. */
-export const FILL_MODES = { value: 'V', handoff: 'H', release: 'R', drop: 'D' } as const
-
 /**
- * ARGV: stamp; then, packed per key: mode, version and expiry in digits (u8 length each), and an entry (u32 length) that
- * holds just the new value.
+ * ARGV: stamp; then, packed per key: the mode, the version and the expiry in digits (each ends in a zero byte), and an
+ * entry (u32 length) that holds just the new value. The modes are V for a value, H for a handoff, R to end the lease
+ * alone, and D to drop the earlier value too.
  * Reply: 1 or 0 per key.
  */
 export const FILL = growingScript(`${RECORDS}
@@ -100,7 +98,7 @@ end
 local unpackFill, sub, call, packed = struct.unpack, string.sub, redis.call, ARGV[2]
 for i, key in ipairs(KEYS) do
   local mode, version, expiry, filled
-  mode, version, expiry, filled, at = unpackFill('<c1Bc0Bc0I4c0', packed, at)
+  mode, version, expiry, filled, at = unpackFill('<c1ssI4c0', packed, at)
   local entry = written[key] or entries[i]
   -- The usual case: the key holds this lease and nothing else, so its own expiry shows that the lease is live.
   if mode == 'V' and not full and entry and #entry == ${BODY_AT + IDENTITY_BYTES}

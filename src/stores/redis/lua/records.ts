@@ -1,13 +1,11 @@
-import { GUARD_MS, MAX_GUARDS } from '../../../contract/tags.ts'
 import { FORMAT, HEADER_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
 
 /** A lapsed guard stays this long, so that a load which began under it is not stored. */
 const LAPSED_GUARD_MS = 86_400_000
 
-/** Reading and writing the entries that format.ts describes. A `slot` is a stamp and a shape. */
+/** Functions on the entries that format.ts describes. A `slot` is a stamp and a shape. */
 export const RECORDS = `
 local FORMAT = string.char(${FORMAT})
-local KNOWN = { V = 'stamped', H = 'stamped', L = 'stamped', W = 'stamped', C = 'stamped', G = 'plain', T = 'plain' }
 
 local function parse(entry)
   local records = {}
@@ -16,8 +14,8 @@ local function parse(entry)
   while at + ${HEADER_BYTES - 1} <= #entry do
     local kind, expiry, length, bodyAt = struct.unpack('<c1dI4', entry, at)
     at = bodyAt + length
-    local counts = KNOWN[kind] == 'plain'
-      or KNOWN[kind] and length >= ${IDENTITY_BYTES} and entry:sub(bodyAt, bodyAt + 7) == stamp
+    local counts = kind == 'G' or kind == 'T'
+      or ('VHLWC'):find(kind, 1, true) and length >= ${IDENTITY_BYTES} and entry:sub(bodyAt, bodyAt + 7) == stamp
     if counts and expiry > now and at - 1 <= #entry then
       records[#records + 1] = { kind = kind, expiry = expiry, body = entry:sub(bodyAt, at - 1) }
     end
@@ -57,26 +55,5 @@ local function save(key, records, isAbandoned)
   if isGuarded and not isAbandoned then redis.call('SET', key, entry)
   else redis.call('SET', key, entry, 'PXAT', expiryText(isGuarded and last + ${LAPSED_GUARD_MS} or last)) end
   return entry
-end
-`
-
-/** A set of guards is a table from token to expiry, on an entry and on a tag alike. */
-export const GUARDS = `
-local function countLive(guards)
-  local count, lapsed = 0, false
-  for token, expiry in pairs(guards) do
-    if expiry > now then count = count + 1 else guards[token], lapsed = nil, true end
-  end
-  return count, lapsed
-end
-
-local function changeGuards(guards, change)
-  local count = countLive(guards)
-  local token = change.guard or change.release
-  if not token then return false end
-  local held = (guards[token] or guards['']) ~= nil
-  if not change.guard then guards[token] = nil
-  else guards[(guards[token] or count < ${MAX_GUARDS}) and token or ''] = now + ${GUARD_MS} end
-  return held
 end
 `

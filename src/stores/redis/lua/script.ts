@@ -1,6 +1,8 @@
 import { createHash } from 'node:crypto'
 
 /**
+ * A script is one job. What several need is a text of Lua functions, which share nothing but the prelude below.
+ *
  * Two rules hold for every call of a script. It names at least one key, since ElastiCache Serverless refuses others.
  * And a cached value travels in a Buffer argument, after the keys and in any order: Buffers are kept out of the
  * clients' traces and errors, and strings are not.
