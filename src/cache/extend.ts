@@ -3,6 +3,7 @@ import { UnstaleError } from '../base/errors.ts'
 import { idText } from '../base/ids.ts'
 import { scoped } from '../base/scope.ts'
 import type { Cache, KeyOptions } from '../contract/api.ts'
+import { requirePart } from '../contract/parts.ts'
 import { valueOfCopy } from '../read/near-copies.ts'
 import type { Policy } from '../read/policy.ts'
 import { replaceValue } from '../read/replace.ts'
@@ -98,6 +99,7 @@ export function extend(cache: Cache, internals: Internals, keyPolicies: KeyPolic
     },
     watermarks: watermarksOf(internals),
     note: (name) => noteOf(internals, name),
+    requirePart: (part, user) => requirePart(client.session, part, user),
     async counters(operation) {
       checkOn(internals)
       return client.attempt(client.shardOfPartition(0), operation)

@@ -8,6 +8,7 @@ import type { ValueType } from '../codec/custom.ts'
 import { type Feed, LOCAL_FEED, type LocalFeed } from '../codec/entry.ts'
 import type { Cache, CollectionStats, InvalidationEvent, KeyOptions, LoadContext, Mode } from '../contract/api.ts'
 import type { CounterStore } from '../contract/counters.ts'
+import type { Part } from '../contract/parts.ts'
 import type { Broadcast } from '../contract/store.ts'
 
 export { type Feed, LOCAL_FEED, type LocalFeed }
@@ -74,6 +75,8 @@ export interface Extension {
   provideFeed(source: string, feed: LocalFeed): () => void
   /** A few bytes that the store keeps for a week, and may lose at any time. */
   note(name: string): Note
+  /** Throws if the store lacks the part, which `user` needs. */
+  requirePart(part: Part, user: string): void
   /** A call on the counter store, under `storeTimeout`. It leaves the breaker alone. */
   counters<T>(operation: (store: CounterStore) => Promise<T>): Promise<T>
   /** What starts the keys of a collection or counter with this name. */

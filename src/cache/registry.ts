@@ -3,6 +3,7 @@ import { UnstaleError } from '../base/errors.ts'
 import { hashText } from '../base/hash.ts'
 import type { Feed } from '../codec/entry.ts'
 import type { CollectionStats, Mode } from '../contract/api.ts'
+import { requirePart } from '../contract/parts.ts'
 import type { NearCopies } from '../read/near-copies.ts'
 import type { Policy } from '../read/policy.ts'
 import type { Seams } from '../read/request.ts'
@@ -65,6 +66,9 @@ export class Registry {
         `The collection name ${JSON.stringify(name)} is the library's own.`,
         'Choose another.',
       )
+    const { session } = this.#core.parts.client
+    if (policy.nearBytes > 0) requirePart(session, 'NearBus', 'The option near')
+    if (policy.filter) requirePart(session, 'JournalStore', 'The option filter')
     const before = earlier?.collection.state
     const definition = before ? before.definition + 1 : 0
     // Loaders with one text may close over different tables. The text keeps apart the edits of two runs of the process.
@@ -97,6 +101,7 @@ export class Registry {
     const registered = this.#byName.get(name) as Registered
     const { state } = registered.collection
     if (registered.copies || state.mode !== 'on' || this.#core.isClosed) return
+    requirePart(this.#core.parts.client.session, 'NearBus', 'The option near')
     registered.copies = this.#core.near.copies(state, maxBytes)
     this.#compose(registered)
   }

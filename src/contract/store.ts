@@ -5,6 +5,7 @@
  */
 import type { CounterStore } from './counters.ts'
 import type { EntryRef, EntryStore, Reply, Stored } from './entries.ts'
+import type { JournalStore } from './journals.ts'
 import type { Layout } from './layout.ts'
 import type { NearBus } from './near.ts'
 import type { TagStore } from './tags.ts'
@@ -21,8 +22,14 @@ export interface Store {
   readAtOnce?(prefix: string, wanted: readonly EntryRef[], tags: readonly string[]): Reply<Stored | null>
 }
 
-/** The calls that one cache makes on a store, all under its prefix. */
-export interface StoreSession extends EntryStore, TagStore, NearBus, CounterStore, ReportStore {
+/** A store has each of these whole or not at all. A feature that needs one calls `requirePart` when it is set up. */
+export interface OptionalParts extends NearBus, JournalStore, CounterStore, ReportStore {}
+
+/** A session of a store that has every part, or whose user has required the parts that it calls. */
+export type WholeSession = StoreSession & OptionalParts
+
+/** The calls that one cache makes on a store, all under its prefix. Only entries and tags are mandatory. */
+export interface StoreSession extends EntryStore, TagStore, Partial<OptionalParts> {
   /** Undefined until `prepare` has resolved. It never changes afterwards. */
   layout(): Layout | undefined
   prepare(): Promise<void>

@@ -15,8 +15,6 @@ export interface TagStore {
    * lapsed is logged first, since its writer may have committed at any time until then.
    */
   pin(partition: number, pins: readonly Pin[], since: Position | undefined): Promise<PinReply>
-  /** Reads a log of one collection alone. Starts it if need be, and keeps it going for at least half of `keepMs`. */
-  journal(partition: number, journal: Journal, since: Position | undefined): Promise<LogPage>
   /** Raises some watermarks, unless their epoch has ended, and reads all. They are kept with partition 0. */
   watermarks(advance: Advance | undefined): Promise<WatermarkReply>
 }
@@ -29,7 +27,6 @@ export const GUARD_MS = 10_000
 export const MAX_GUARDS = 256
 /** A log keeps about this much, counting `RECORD_BYTES` for each record beside its tags. */
 export const MAX_LOG_BYTES = 2 ** 20
-export const MAX_JOURNAL_BYTES = 6 * 2 ** 20
 export const RECORD_BYTES = 100
 
 /** Invalidates a tag or an entry, and may place or remove its guard. */
@@ -81,14 +78,6 @@ export interface LogPage {
   readonly records: readonly (readonly string[])[]
   /** The end of the log, which may lie beyond this page. */
   readonly end: number
-}
-
-/** Says which invalidations a store must remember, and for how long. */
-export interface Journal {
-  readonly keyPrefix: string
-  /** It also takes users' tags. */
-  readonly hasTags: boolean
-  readonly keepMs: number
 }
 
 /** Moves the named watermarks of a feed forward. */

@@ -1,6 +1,7 @@
 import { sleep } from '../base/waits.ts'
 import type { Core } from '../cache/core.ts'
 import type { CollectionStats, Health, HotId } from '../contract/api.ts'
+import { offers, requirePart } from '../contract/parts.ts'
 import { REPORT_MS } from '../contract/store.ts'
 import { hottestFirst, MAX_HOT_IDS, nameOfHotId } from '../read/meter.ts'
 import type { State } from '../read/request.ts'
@@ -44,7 +45,8 @@ export class Reports {
   }
 
   async ask(question: string): Promise<void> {
-    const { watermarks } = this.#core.parts
+    const { client, watermarks } = this.#core.parts
+    requirePart(client.session, 'ReportStore', 'Asking other processes for their figures')
     await watermarks.read({ names: [question], ...(await watermarks.read()) })
   }
 
@@ -83,7 +85,7 @@ export class Reports {
     const isOpen = (question: string, answeredAt: number): boolean =>
       watermarks.reachedAt(question) > Math.max(answeredAt + MIN_PAUSE_MS, now - REPORT_MS)
     const wantsIds = isOpen(ASK_FOR_HOT_IDS, this.#postedIdsAt)
-    if (!wantsIds && !isOpen(ASK_FOR_STATS, this.#postedAt)) return
+    if ((!wantsIds && !isOpen(ASK_FOR_STATS, this.#postedAt)) || !offers(client.session, 'ReportStore')) return
     this.#postedAt = now
     if (wantsIds) this.#postedIdsAt = now
     // A report replaces the last, which whoever asked for ids may not have collected yet.

@@ -2,8 +2,9 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { EntryChange, Fill, LeaseRequest, LeaseResult } from '../contract/entries.ts'
 import { type Layout, partitionOf } from '../contract/layout.ts'
-import type { Store, StoreSession } from '../contract/store.ts'
-import type { AnnounceReply, GuardChange, Version } from '../contract/tags.ts'
+import type { Position } from '../contract/near.ts'
+import type { Store, WholeSession } from '../contract/store.ts'
+import type { AnnounceReply, GuardChange, LogPage, Version } from '../contract/tags.ts'
 
 export type Cases = Record<string, (fixture: Fixture) => Promise<void>>
 
@@ -12,6 +13,8 @@ const MAX_ATTEMPTS = 4
 
 /** A name of the length that the contract gives nonces, guards, writers and holders. */
 export const named = (name: string): string => name.padEnd(12, '_')
+
+export const endOf = ({ epoch, end }: LogPage): Position => ({ epoch, at: end })
 
 export async function eventually(condition: () => unknown): Promise<void> {
   for (let attempt = 0; !(await condition()); attempt++) {
@@ -37,12 +40,12 @@ export async function unlessStalled<T>(limitMs: number, steps: (attempt: number)
 
 /** Short ways to make the contract's calls on one key. */
 export class Fixture {
-  readonly session: StoreSession
+  readonly session: WholeSession
   readonly key = 'rows#é'
   readonly counterKey: string
   readonly #store: Store
   readonly #prefix: string
-  readonly #sessions: StoreSession[] = []
+  readonly #sessions: WholeSession[] = []
   #nonces = 0
 
   constructor(store: Store, prefix: string) {
@@ -56,7 +59,7 @@ export class Fixture {
     return this.session.layout() as Layout
   }
 
-  async open(): Promise<StoreSession> {
+  async open(): Promise<WholeSession> {
     const session = this.#open()
     await session.prepare()
     return session
@@ -78,8 +81,8 @@ export class Fixture {
     return this.session.announce(this.partitionOf(change.key), [change], named('writer'))
   }
 
-  #open(): StoreSession {
-    const session = this.#store.open(this.#prefix, assert.ifError)
+  #open(): WholeSession {
+    const session = this.#store.open(this.#prefix, assert.ifError) as WholeSession
     this.#sessions.push(session)
     return session
   }

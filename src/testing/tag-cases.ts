@@ -1,17 +1,11 @@
 import assert from 'node:assert/strict'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { MAX_BATCH } from '../contract/layout.ts'
 import type { Position } from '../contract/near.ts'
 import { type LogPage, MAX_LOG_BYTES } from '../contract/tags.ts'
-import { type Cases, eventually, type Fixture, LONG_MS, named } from './fixture.ts'
+import { type Cases, endOf, eventually, named } from './fixture.ts'
 
 const [WRITER, GUARD] = ['writer', 'guard'].map(named)
 const TAG = '#torg:{é}'
-
-const endOf = ({ epoch, end }: LogPage): Position => ({ epoch, at: end })
-
-const journalOf = (store: Fixture, since?: Position, hasTags = false, keepMs = LONG_MS): Promise<LogPage> =>
-  store.session.journal(store.partitionOf(store.key), { keyPrefix: 'rows#', hasTags, keepMs }, since)
 
 export const TAG_CASES: Cases = {
   async 'a version stays the same until its tag is invalidated, and never comes back'(store) {
@@ -85,27 +79,6 @@ export const TAG_CASES: Cases = {
     const { page } = await store.session.pin(partition, [], start)
     assert.ok(page.from > start.at && page.records.length > records / 2)
     assert.equal(page.from + page.records.length, page.end)
-  },
-
-  async 'a journal has the invalidations of its own collection'(store) {
-    const partition = store.partitionOf(store.key)
-    const sameSlot = (stem: string): string =>
-      Array.from({ length: 1_000 }, (_, n) => stem + n).find((tag) => store.partitionOf(tag) === partition) as string
-    const [other, tag] = [sameSlot('other#'), sameSlot('#t')]
-    const changes = [store.key, other, tag].map((key) => ({ key }))
-    const start = endOf(await journalOf(store))
-    await store.session.announce(partition, changes, WRITER)
-    assert.deepEqual((await journalOf(store, start)).records, [[store.key]])
-    const withTags = endOf(await journalOf(store, start, true))
-    assert.notEqual(withTags.epoch, start.epoch)
-    await store.session.announce(partition, changes, WRITER)
-    assert.deepEqual((await journalOf(store, withTags, true)).records, [[store.key, tag]])
-  },
-
-  async 'a journal that nobody reads ends, and its successor has another epoch'(store) {
-    const { epoch } = await journalOf(store, undefined, false, 20)
-    await sleep(40)
-    assert.notEqual((await journalOf(store)).epoch, epoch)
   },
 
   async 'a watermark only rises, and only within its epoch'({ session }) {

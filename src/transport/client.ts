@@ -2,7 +2,7 @@ import { UnstaleError } from '../base/errors.ts'
 import type { Runtime, Timer } from '../base/runtime.ts'
 import type { EntryRef, Reply, Stored } from '../contract/entries.ts'
 import { type Layout, partitionOf } from '../contract/layout.ts'
-import type { Store, StoreSession } from '../contract/store.ts'
+import type { Store, WholeSession } from '../contract/store.ts'
 import { Deadlines } from './deadlines.ts'
 
 /** Clients queue commands without limit while a server hangs, so stop handing them more. */
@@ -18,7 +18,7 @@ const RESOLVED = Promise.resolve()
 const REMEDY =
   "Check the server, its client and the user's permissions, as unstale doctor does. Meanwhile reads use their loaders."
 
-type Operation<T> = (session: StoreSession) => Promise<T>
+type Operation<T> = (session: WholeSession) => Promise<T>
 export type ReadAtOnce = (wanted: readonly EntryRef[], tags: readonly string[]) => Reply<Stored | null>
 
 export interface ClientSettings {
@@ -51,7 +51,7 @@ export function ignoreFault(): undefined {
 export class StoreClient {
   readonly runtime: Runtime
   readonly store: Store
-  readonly session: StoreSession
+  readonly session: WholeSession
   readonly isEmbedded: boolean
   readonly readAtOnce: ReadAtOnce | undefined
   readonly timeoutMs: number
@@ -74,7 +74,7 @@ export class StoreClient {
     this.readAtOnce = store.readAtOnce?.bind(store, keyPrefix)
     this.timeoutMs = storeTimeoutMs
     this.#deadlines = new Deadlines(runtime, storeTimeoutMs, false)
-    this.session = store.open(keyPrefix, this.report)
+    this.session = store.open(keyPrefix, this.report) as WholeSession
     this.layout = this.session.layout()
   }
 
@@ -157,7 +157,7 @@ export class StoreClient {
     )
   }
 
-  readonly #learnLayout = async (session: StoreSession): Promise<void> => {
+  readonly #learnLayout = async (session: WholeSession): Promise<void> => {
     await session.prepare()
     this.layout = session.layout()
   }

@@ -6,6 +6,7 @@ export type CallStore = <T>(operation: (store: CounterStore) => Promise<T>) => P
 
 /** A counter's way to the store. It leaves the breaker alone, since a fault of one shard says nothing about entries. */
 export function storeCaller(extension: Extension, owner: string): CallStore {
+  extension.requirePart('CounterStore', `The ${owner}`)
   const explain = (error: UnstaleError): never => {
     if (!error.message.includes(LATER_FORMAT)) throw error
     const problem = `Increments of ${owner} were ${LATER_FORMAT} of unstale, and are left as they are.`

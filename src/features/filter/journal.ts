@@ -1,6 +1,7 @@
+import type { Journal } from '../../contract/journals.ts'
 import { isGeneration, TAG_PREFIX } from '../../contract/layout.ts'
 import type { Position } from '../../contract/near.ts'
-import type { Journal, LogPage } from '../../contract/tags.ts'
+import type { LogPage } from '../../contract/tags.ts'
 import type { State } from '../../read/request.ts'
 import type { StoreClient } from '../../transport/client.ts'
 

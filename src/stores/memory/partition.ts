@@ -1,3 +1,4 @@
+import { type Journal, MAX_JOURNAL_BYTES } from '../../contract/journals.ts'
 import { TAG_PREFIX } from '../../contract/layout.ts'
 import {
   groupBit,
@@ -12,9 +13,7 @@ import {
   type Advance,
   effectOf,
   type GuardChange,
-  type Journal,
   type LogPage,
-  MAX_JOURNAL_BYTES,
   MAX_LOG_BYTES,
   type WatermarkReply,
 } from '../../contract/tags.ts'

@@ -2,7 +2,7 @@ import { hashText } from '../../base/hash.ts'
 import type { EntryRef, Reply, Stored } from '../../contract/entries.ts'
 import { type Layout, ONE_SERVER } from '../../contract/layout.ts'
 import type { Listener, Receipt } from '../../contract/near.ts'
-import { REPORT_MS, type Store, type StoreSession } from '../../contract/store.ts'
+import { REPORT_MS, type Store, type WholeSession } from '../../contract/store.ts'
 import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
 import { MemoryCounts } from './counts.ts'
 import { MemoryEntries } from './entries.ts'
@@ -59,7 +59,7 @@ export class MemoryStore implements Store {
     }
   }
 
-  open(prefix: string): StoreSession {
+  open(prefix: string): WholeSession {
     const { entries, tags, layout } = this
     const now = this.#now
     const stem = `${prefix}:`

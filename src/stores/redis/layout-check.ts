@@ -6,7 +6,7 @@
 import { performance } from 'node:perf_hooks'
 import { UnstaleError } from '../../base/errors.ts'
 import { sleep } from '../../base/real-timers.ts'
-import type { StoreSession } from '../../contract/store.ts'
+import type { WholeSession } from '../../contract/store.ts'
 import type { LogPage, Version } from '../../contract/tags.ts'
 import { ignore } from './clients/types.ts'
 import { vitalScript } from './lua/script.ts'
@@ -25,7 +25,7 @@ return text or '${LAYOUT}'
 `)
 
 /** Under a later layout, no tag has a version and no log or near lease continues, so nothing is served or stored. */
-export function withLayoutCheck(session: StoreSession, server: Server, report: (error: Error) => void): StoreSession {
+export function withLayoutCheck(session: WholeSession, server: Server, report: (error: Error) => void): WholeSession {
   const { router, stem } = server
   let isLater = false
   let askedAt = Number.NEGATIVE_INFINITY

@@ -1,4 +1,4 @@
-import type { StoreSession } from '../../contract/store.ts'
+import type { WholeSession } from '../../contract/store.ts'
 import { Announcer } from './announcer.ts'
 import { redisBroadcast } from './broadcast.ts'
 import type { Client, Command } from './clients/types.ts'
@@ -12,7 +12,7 @@ import { Router } from './router.ts'
 import { Server } from './server.ts'
 import { redisTags } from './tag-store.ts'
 
-export function openSession(client: Client, prefix: string, report: (error: Error) => void): StoreSession {
+export function openSession(client: Client, prefix: string, report: (error: Error) => void): WholeSession {
   const stem = `${client.keyPrefix}${prefix}:`
   // No entry's key has an empty collection name.
   const router = new Router(client, `${stem}#`)
@@ -22,7 +22,7 @@ export function openSession(client: Client, prefix: string, report: (error: Erro
   const onReports = async (script: Script, args: Command): Promise<unknown> =>
     (await router.runOne({ script, keys: [`${stem}#reports`], args })).value
 
-  const session: StoreSession = {
+  const session: WholeSession = {
     ...redisEntries(server),
     invalidate: (changes, writer) => announcer.invalidate(changes, writer),
     ...redisTags(server, announcer),

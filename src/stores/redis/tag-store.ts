@@ -1,5 +1,6 @@
 import { Packr } from 'msgpackr'
 import { readF64 } from '../../base/bytes.ts'
+import type { JournalStore } from '../../contract/journals.ts'
 import type { Position } from '../../contract/near.ts'
 import type { LogPage, TagStore, WatermarkReply } from '../../contract/tags.ts'
 import type { Announcer } from './announcer.ts'
@@ -21,8 +22,8 @@ function readPage(bytes: Buffer): LogPage {
   }
 }
 
-export function redisTags(server: Server, announcer: Announcer): TagStore {
-  const store: TagStore = {
+export function redisTags(server: Server, announcer: Announcer): TagStore & JournalStore {
+  const store: TagStore & JournalStore = {
     announce: (partition, changes, writer) => announcer.announce(partition, changes, writer),
 
     async pin(partition, pins, since) {

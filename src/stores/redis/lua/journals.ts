@@ -1,5 +1,5 @@
+import { MAX_JOURNAL_BYTES } from '../../../contract/journals.ts'
 import { MAX_BATCH, TAG_PREFIX } from '../../../contract/layout.ts'
-import { MAX_JOURNAL_BYTES } from '../../../contract/tags.ts'
 import { LOG, PAGES } from './log.ts'
 import { vitalScript } from './script.ts'
 

@@ -1,6 +1,9 @@
 import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Addition } from '../contract/counters.ts'
-import { type Cases, type Fixture, LONG_MS, named } from './fixture.ts'
+import type { Position } from '../contract/near.ts'
+import type { LogPage } from '../contract/tags.ts'
+import { type Cases, endOf, type Fixture, LONG_MS, named } from './fixture.ts'
 
 const [A, B] = [named('a'), named('b')]
 
@@ -12,8 +15,33 @@ async function add(store: Fixture, serial: number, amounts: object, more: Partia
 const pending = async ({ session, counterKey: key }: Fixture, field: string): Promise<number[]> =>
   (await session.readCounts(key, field)).map(({ amount }) => amount)
 
-/** Reports and counters. */
-export const PATTERN_CASES: Cases = {
+const journalOf = (store: Fixture, since?: Position, hasTags = false, keepMs = LONG_MS): Promise<LogPage> =>
+  store.session.journal(store.partitionOf(store.key), { keyPrefix: 'rows#', hasTags, keepMs }, since)
+
+export const JOURNAL_CASES: Cases = {
+  async 'a journal has the invalidations of its own collection'(store) {
+    const partition = store.partitionOf(store.key)
+    const sameSlot = (stem: string): string =>
+      Array.from({ length: 1_000 }, (_, n) => stem + n).find((tag) => store.partitionOf(tag) === partition) as string
+    const [other, tag] = [sameSlot('other#'), sameSlot('#t')]
+    const changes = [store.key, other, tag].map((key) => ({ key }))
+    const start = endOf(await journalOf(store))
+    await store.session.announce(partition, changes, A)
+    assert.deepEqual((await journalOf(store, start)).records, [[store.key]])
+    const withTags = endOf(await journalOf(store, start, true))
+    assert.notEqual(withTags.epoch, start.epoch)
+    await store.session.announce(partition, changes, A)
+    assert.deepEqual((await journalOf(store, withTags, true)).records, [[store.key, tag]])
+  },
+
+  async 'a journal that nobody reads ends, and its successor has another epoch'(store) {
+    const { epoch } = await journalOf(store, undefined, false, 20)
+    await sleep(40)
+    assert.notEqual((await journalOf(store)).epoch, epoch)
+  },
+}
+
+export const REPORT_CASES: Cases = {
   async 'a report replaces the last of its author'(store) {
     assert.deepEqual(await store.session.collect(), [])
     await store.session.post(A, Buffer.from([9]))
@@ -21,7 +49,9 @@ export const PATTERN_CASES: Cases = {
     await (await store.open()).post(B, Buffer.from([1]))
     assert.deepEqual((await store.session.collect()).sort(Buffer.compare), [Buffer.from([0, 255]), Buffer.from([1])])
   },
+}
 
+export const COUNTER_CASES: Cases = {
   async 'an addition counts once, however often and late it arrives'(store) {
     const { session, counterKey: key } = store
     assert.deepEqual(await pending(store, 'x'), [])
