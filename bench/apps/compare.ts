@@ -20,6 +20,8 @@ interface Round {
 export interface Figures {
   /** For each request. */
   readonly serverMs: number
+  /** The part of that which the cache's own connections took. */
+  readonly followingMs: number
   readonly applicationMs: number
   readonly perSecond: number
   /** For each process. */
@@ -66,7 +68,7 @@ export async function compare(lanes: Lane[], mix: Mix, requests: number, onWarm:
   const timeless = (body: string) => body.replace(TIMESTAMP, (time) => (Date.parse(time) >= startedAt ? 'now' : time))
 
   async function drive(count: number) {
-    const used = lanes.map(() => ({ serverMs: 0, applicationMs: 0, elapsedMs: 0 }))
+    const used = lanes.map(() => ({ serverMs: 0, followingMs: 0, applicationMs: 0, elapsedMs: 0 }))
     const turns = Math.ceil(count / ROUND / ROUNDS_IN_TURN)
     for (let turn = 0; turn < turns; turn++) {
       const rounds = range(ROUNDS_IN_TURN).map(nextRound)
@@ -75,7 +77,7 @@ export async function compare(lanes: Lane[], mix: Mix, requests: number, onWarm:
         const before = lane.usage()
         const answers = await answersTo(lane, rounds)
         const after = lane.usage()
-        for (const key of ['serverMs', 'applicationMs', 'elapsedMs'] as const)
+        for (const key of ['serverMs', 'followingMs', 'applicationMs', 'elapsedMs'] as const)
           used[index][key] += after[key] - before[key]
         const bodies = answers.map(({ body }) => timeless(body))
         expected ??= bodies
@@ -87,13 +89,15 @@ export async function compare(lanes: Lane[], mix: Mix, requests: number, onWarm:
   }
 
   const counts = (): Promise<Counts[]> => Promise.all(lanes.map(async (lane) => totalOf(await lane.statements())))
-  await drive(requests / 2)
+  await drive((lanes[0].processes * requests) / 2)
+  await Promise.all(lanes.map((lane) => lane.findFollowers()))
   await onWarm()
   const before = await counts()
   const { used, sent } = await drive(requests)
   const after = await counts()
   return lanes.map((lane, index) => ({
     serverMs: used[index].serverMs / sent,
+    followingMs: used[index].followingMs / sent,
     applicationMs: used[index].applicationMs / sent,
     perSecond: (1000 * sent) / used[index].elapsedMs,
     memoryMb: lane.memoryMb(),

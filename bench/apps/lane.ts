@@ -14,7 +14,7 @@ import { postgresProgram } from '../../test/support/programs.ts'
 import { until } from '../../test/support/wait.ts'
 import { range } from '../harness/numbers.ts'
 import type { Call } from './mixes.ts'
-import { cpuMs, memoryMb, serverCpuMs } from './usage.ts'
+import { backendCpuMs, cpuMs, memoryMb, serverCpuMs } from './usage.ts'
 
 export const ROOT = join(import.meta.dirname, '../..')
 export const SCRATCH = join(import.meta.dirname, '.scratch-runs')
@@ -52,6 +52,7 @@ export async function startLane({ name, dump, processes, isProfiled, cache }: La
   const agent = new Agent({ keepAlive: true, timeout: 2_000 })
   const ports = await Promise.all(range(processes).map(freePort))
   const children: ChildProcess[] = []
+  let followers: { pid: number }[] = []
 
   /** Any process may get any request, as behind a load balancer. */
   function ask({ path, method = 'GET', headers, body }: Call, turn: number): Promise<[number, string]> {
@@ -80,8 +81,18 @@ export async function startLane({ name, dump, processes, isProfiled, cache }: La
 
   return {
     postgres,
+    processes,
     ask,
-    usage: () => ({ serverMs: serverCpuMs(postgres.pid), applicationMs: sum(cpuMs), elapsedMs: performance.now() }),
+    usage: () => ({
+      serverMs: serverCpuMs(postgres.pid),
+      followingMs: followers.reduce((all, { pid }) => all + backendCpuMs(pid), 0),
+      applicationMs: sum(cpuMs),
+      elapsedMs: performance.now(),
+    }),
+    /** Finds the cache's own connections, which last for five minutes. */
+    async findFollowers() {
+      followers = await postgres.query("SELECT pid FROM pg_stat_activity WHERE application_name = 'unstale'")
+    },
     memoryMb: () => sum(memoryMb) / processes,
     async statements(): Promise<StatementStats[]> {
       const replies = children.map((child) => child.send('stats') && once(child, 'message'))

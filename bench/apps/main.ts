@@ -72,7 +72,8 @@ function rowOf(name: string, processes: number, [plain, cached]: Figures[]): str
   const cell = (key: keyof Figures) =>
     cached ? `${show(plain[key])} → ${show(cached[key])} (${(cached[key] / plain[key]).toFixed(2)})` : show(plain[key])
   const figures = (['serverMs', 'applicationMs', 'memoryMb', 'perSecond'] as const).map(cell)
-  return `| ${[name, processes, ...figures, cached ? `${Math.round(100 * cached.hitRate)}%` : ''].join(' | ')} |`
+  const own = cached ? [`${Math.round(100 * cached.hitRate)}%`, (cached.followingMs / plain.serverMs).toFixed(2)] : ['', '']
+  return `| ${[name, processes, ...figures, ...own].join(' | ')} |`
 }
 
 async function measure(name: string, processes: number): Promise<string> {
@@ -100,7 +101,7 @@ async function measure(name: string, processes: number): Promise<string> {
 
 mkdirSync(SCRATCH, { recursive: true })
 console.log(
-  "| Application | Processes | PostgreSQL's CPU, ms a request | Application's CPU, ms a request | Memory, MB a process | Requests a second | Hits |",
+  "| Application | Processes | PostgreSQL's CPU, ms a request | Application's CPU, ms a request | Memory, MB a process | Requests a second | Hits | The cache's own connections, of plain PostgreSQL's CPU |",
 )
-console.log(`|${' --- |'.repeat(7)}`)
+console.log(`|${' --- |'.repeat(8)}`)
 for (const name of names) for (const processes of counts) console.log(await measure(name, processes))

@@ -17,7 +17,7 @@ export interface Mix {
 }
 
 export interface Application {
-  /** How many requests are measured. Half as many warm it up. */
+  /** How many requests are measured. Half as many warm each process up. */
   readonly requests: number
   /** Roles that the install must name, since they cannot read every row. */
   readonly roles?: readonly string[]

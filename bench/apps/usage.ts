@@ -20,10 +20,13 @@ function ticksMs(pid: number, first: number): number {
 /** Of all its threads. */
 export const cpuMs = (pid: number): number => ticksMs(pid, 14)
 
+/** Of a process with one thread, and finer than a tick. */
+export const backendCpuMs = (pid: number | string): number => Number(read(pid, 'schedstat').split(' ')[0]) / 1e6
+
 /** Of a PostgreSQL server and all its processes, also those that have ended. */
 export function serverCpuMs(pid: number): number {
   const living = [pid, ...read(pid, `task/${pid}/children`).split(' ').filter(Boolean)]
-  return living.reduce<number>((sum, one) => sum + Number(read(one, 'schedstat').split(' ')[0]) / 1e6, ticksMs(pid, 16))
+  return living.reduce<number>((sum, one) => sum + backendCpuMs(one), ticksMs(pid, 16))
 }
 
 export const memoryMb = (pid: number): number => Number(/VmRSS:\s+(\d+)/.exec(read(pid, 'status'))?.[1]) / 1024
