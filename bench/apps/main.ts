@@ -72,7 +72,9 @@ function rowOf(name: string, processes: number, [plain, cached]: Figures[]): str
   const cell = (key: keyof Figures) =>
     cached ? `${show(plain[key])} → ${show(cached[key])} (${(cached[key] / plain[key]).toFixed(2)})` : show(plain[key])
   const figures = (['serverMs', 'applicationMs', 'memoryMb', 'perSecond'] as const).map(cell)
-  const own = cached ? [`${Math.round(100 * cached.hitRate)}%`, (cached.followingMs / plain.serverMs).toFixed(2)] : ['', '']
+  const own = cached
+    ? [`${Math.round(100 * cached.hitRate)}%`, (cached.followingMs / plain.serverMs).toFixed(2)]
+    : ['', '']
   return `| ${[name, processes, ...figures, ...own].join(' | ')} |`
 }
 

@@ -1,13 +1,12 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { mendStatement } from '../../src/sql/postgres/mend.ts'
 import { startDatabases } from './databases.ts'
 
 const database = await startDatabases(['app', 'other', 'backup'])
 
 const mend = async (client, ...names) => {
   const tables = names.map((name) => ({ schema: 'public', name }))
-  return (await client.query(mendStatement('pgunstale', tables))).at(-1).rows[0].mend
+  return (await client.query('SELECT pgunstale.mend($1)', [JSON.stringify(tables)])).rows[0].mend
 }
 
 test('a role brings its own new and changed tables up to date, and no others', async (t) => {

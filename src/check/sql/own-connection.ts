@@ -21,7 +21,8 @@ const COLUMNS = ['id', 'value']
 /** One table with a primary key. Its schema never changes, and every function is unknown. */
 const FACTS: FactsByKind = {
   relation: {
-    ...{ schema: 'public', name: TABLE, definition: null, obstacle: null, policies: null, isReadable: true },
+    ...{ id: 1, schema: 'public', name: TABLE, definition: null, obstacle: null },
+    ...{ policies: null, bindsRole: null, isReadable: true },
     ...{ indexes: [['id']], partitionKey: [], searchOperators: [] },
     columns: COLUMNS.map((name, rank) => ({
       ...{ name, rank, keyType: 'integer' },

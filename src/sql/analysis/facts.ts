@@ -31,6 +31,7 @@ export interface Reported {
 }
 
 export interface RelationFacts {
+  readonly id: number
   readonly schema: string
   readonly name: string
   readonly columns: readonly ColumnFacts[]
@@ -40,8 +41,8 @@ export interface RelationFacts {
   readonly obstacle: string | null
   /** Null unless the table and all its partitions and children have intact triggers. */
   readonly triggers: Reported | null
-  /** Under row-level security, whether the role is exempt from all of it. */
-  readonly isBypassed?: boolean | null
+  /** Under row-level security, whether the role is subject to it. */
+  readonly bindsRole: boolean | null
   /** The conditions of its policies for reading. Null if it has no row-level security. */
   readonly policies: readonly { readonly condition: string; readonly appliesToRole: boolean }[] | null
   /** The cache's own connection can read all its rows. */

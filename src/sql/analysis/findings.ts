@@ -66,8 +66,8 @@ export class Findings {
   locks = false
   changesSession = false
   hasPolicies = false
-  /** The roles that it reads a secured table as, and that are not exempt from policies. */
-  readonly boundRoles = new Set<string>()
+  /** The roles that it reads a secured table as, and that are not exempt from policies, each with one such table. */
+  readonly boundRoles = new Map<string, number>()
   callsExtension = false
   /** Counts the calls of window functions, so that a query can tell whether it has any. */
   windows = 0

@@ -64,8 +64,8 @@ export interface Plan {
   readonly settings: readonly string[] | 'all'
   /** Which rows it shows depends on who asks. */
   readonly isPersonal: boolean
-  /** It holds only while these roles are subject to policies. */
-  readonly boundRoles: ReadonlySet<string>
+  /** It holds only while these roles are subject to policies. Each comes with the id of a table that shows it. */
+  readonly boundRoles: ReadonlyMap<string, number>
 }
 
 /** The refusal of a statement whose result never changes. */

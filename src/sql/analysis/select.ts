@@ -170,7 +170,7 @@ export class SelectWalk {
     const { role, isInView } = findings.place
     const visit = JSON.stringify([table.schema, table.name, role, isInView])
     findings.hasPolicies = true
-    if (!table.isBypassed) findings.boundRoles.add(role)
+    if (table.bindsRole) findings.boundRoles.set(role, table.id)
     if (this.#secured.has(visit)) {
       findings.distrust(`a policy of ${table.schema}.${table.name} reads that table`)
       return

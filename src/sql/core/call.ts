@@ -24,6 +24,8 @@ export interface Recording {
   readonly settingNames: readonly string[] | undefined
   /** And with how far the server has replayed. */
   readonly isReplica?: boolean
+  /** And with whether its role is exempt from this table's policies. */
+  readonly securedTable?: number | undefined
 }
 
 export interface Outcome {

@@ -192,7 +192,11 @@ export class Conversation {
     else shape.miss()
     const load = new Load(database, call, decision, session, now)
     const isVerified = sessions.isPooled || plan.isPersonal || session.state.isReplica
-    const recording = { settingNames: isVerified ? session.dottedNames : undefined, isReplica: session.state.isReplica }
+    const recording = {
+      settingNames: isVerified ? session.dottedNames : undefined,
+      isReplica: session.state.isReplica,
+      securedTable: plan.boundRoles.get(session.role),
+    }
     return this.#send(call, READ, recording, ({ error, result, session: actual }) => {
       shape[decision.reason ? 'passMs' : 'missMs'] += database.host.runtime.now() - now
       if (error) return undefined

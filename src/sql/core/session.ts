@@ -10,7 +10,7 @@ export interface SessionState {
   readonly identity: string
   readonly login: string
   readonly role: string
-  /** The role was exempt from row-level security when the server was asked. */
+  /** The role was exempt from the policies of the table that the server was asked about. */
   readonly bypasses?: boolean
   /** The keyed settings, the isolation level, and those with a dot in their names that were asked for. */
   readonly settings: ReadonlyMap<string, string | null>
@@ -78,7 +78,7 @@ export class Session implements Asker {
   /** Whether the session in which the server ran a statement gives it the result that this one would. */
   agreesWith(actual: Session, plan: Plan): boolean {
     // No survey would show an exemption that is taken back before the next.
-    if (actual.state.bypasses && plan.boundRoles.has(actual.role)) return false
+    if (actual.state.bypasses) return false
     const respelled = actual.with(this.#assigned)
     return respelled.key === this.key && respelled.settingsFor(plan) === this.settingsFor(plan)
   }

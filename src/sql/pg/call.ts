@@ -112,7 +112,7 @@ export class PlainCall implements Call {
       ended({ error: error ?? undefined, isFinished: !error || link.isReady, result, session })
     }
     if (recording) link.recorder.start()
-    if (settingNames) link.trailer.expect(this.#text as string, sessionQuery(settingNames, recording.isReplica))
+    if (settingNames) link.trailer.expect(this.#text as string, sessionQuery(settingNames, recording))
     try {
       link.plain.query(this.config, this.values, callback)
     } catch (error) {

@@ -44,9 +44,10 @@ export async function openConnection(
     get isLost() {
       return isLost
     },
-    async ask(text) {
+    async ask(text, parameters) {
       try {
-        return [await client.query({ text, rowMode: 'array', types: AS_TEXT })].flat().flatMap(({ rows }) => rows)
+        const results = await client.query({ text, values: parameters as string[], rowMode: 'array', types: AS_TEXT })
+        return [results].flat().flatMap(({ rows }) => rows)
       } catch (error) {
         if (!isRefusal(error)) void close()
         throw error

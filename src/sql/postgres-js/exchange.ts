@@ -129,11 +129,11 @@ export class Exchange implements Call {
 
   sendMore(): void {
     const { unsent, isSimple, kinds, parameters } = this.request
-    const { settingNames, isReplica } = this.#recording ?? {}
+    const settingNames = this.#recording?.settingNames
     if (this.load && parameters.some((value) => typeof value === 'string' && namesTheTime(value)))
       this.load.doNotStore()
     if (settingNames && isSimple) {
-      const [last, own] = [unsent.pop() as Buffer, sessionQuery(settingNames, isReplica)]
+      const [last, own] = [unsent.pop() as Buffer, sessionQuery(settingNames, this.#recording)]
       if (kinds === 'Q') unsent.push(message('Q', `${textAt(last, BODY)[0]}\n;${own}\0`))
       else unsent.push(message('P', `\0${own}\0\0\0`), message('B', '\0'.repeat(8)), message('E', '\0'.repeat(5)), last)
       this.#trailer = 'sent'

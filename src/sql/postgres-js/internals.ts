@@ -39,7 +39,7 @@ export interface Query {
 export interface Sql {
   (...args: unknown[]): unknown
   options: Options
-  unsafe(text: string): Query
+  unsafe(text: string, parameters?: readonly unknown[]): Query
   end(options?: { timeout: number }): Promise<void>
 }
 

@@ -32,11 +32,11 @@ export async function openConnection(postgres: Postgres, given: Options, isShort
     get isLost() {
       return isLost || transport?.readyState === 'closed'
     },
-    async ask(text) {
+    async ask(text, parameters) {
       const rows: Row[] = []
       const giveUp = (): void => transport?.destroy(new Error(`The server did not answer in ${DEADLINE_MS} ms`))
       const deadline = setTimeout(giveUp, DEADLINE_MS).unref()
-      const asked = sql.unsafe(text).raw()
+      const asked = sql.unsafe(text, parameters).raw()
       await asked
         .forEach((row) => void rows.push(row.map((value) => value?.toString() ?? null)))
         .finally(() => clearTimeout(deadline))

@@ -2,11 +2,11 @@
  * Questions to the catalog. They are asked on the cache's own connection, so each resolves its name itself, by the role
  * and the search path of the session that it is for.
  */
-import { FIRST_USER_OID, quoteText } from '../../base/postgres.ts'
+import { FIRST_USER_OID } from '../../base/postgres.ts'
 import type { FactsByKind } from '../analysis/facts.ts'
 import type { Question } from '../core/server.ts'
+import { SAFELY } from './log.ts'
 import { COLUMN_TYPE, descendantsOf, keyTypeOf, OBSTACLE, reportedBy, triggersOf } from './relations.ts'
-import { bypassesPolicies } from './session.ts'
 
 const IS_BUILT_IN = `(p.oid < ${FIRST_USER_OID} AND p.pronamespace = 11)`
 /** Of the function `p`. A user's own claim that a function is immutable is not checked by the server. */
@@ -19,34 +19,30 @@ const IS_UNSAFE = `(t.typnamespace = 11 AND t.typname ~ '^_*(reg|aclitem)' OR EX
   SELECT FROM pg_cast c JOIN pg_proc p ON p.oid = castfunc
   WHERE c.oid >= ${FIRST_USER_OID} AND ARRAY[castsource, casttarget] && ARRAY[t.oid, t.typelem] AND NOT ${IS_KNOWN}))`
 
-interface Asked {
-  readonly name: string
-  readonly role: string
-  /** A FROM item with the `id` and `place` of each schema in which the name is looked for. */
-  readonly schemas: string
-}
+/**
+ * A FROM item with the `id` and `place` of each schema in which the name is looked for. A schema that is named is searched
+ * even if the role may not use it, as a view's tables may be in one.
+ */
+const SCHEMAS = `(SELECT oid, nspname, place FROM unnest(asked_path) WITH ORDINALITY path(name, place) JOIN pg_namespace ON nspname = name
+  WHERE cardinality(asked_path) = 1 OR has_schema_privilege(asked_role, oid, 'USAGE')) schemas(id, name, place)`
 
-/** A schema that is named is searched even if the role may not use it, as a view's tables may be in one. */
-function schemasOf({ path, role }: Question): string {
-  const isUsable = path.length === 1 ? 'true' : `has_schema_privilege(${quoteText(role)}, oid, 'USAGE')`
-  return `(SELECT oid, nspname, place FROM unnest(ARRAY[${path.map(quoteText).join(', ')}]::name[]) WITH ORDINALITY path(name, place)
-    JOIN pg_namespace ON nspname = name WHERE ${isUsable}) schemas(id, name, place)`
-}
+/** Of the table `c`, if it has row-level security. */
+const BINDS_ROLE = `(SELECT NOT (rolsuper OR rolbypassrls) FROM pg_roles WHERE rolname = asked_role)
+  AND (c.relforcerowsecurity OR NOT pg_has_role(asked_role, c.relowner, 'USAGE'))`
 
 const columnNames = (numbers: string): string => `ARRAY(
   SELECT coalesce(attname, '') FROM unnest(${numbers}) WITH ORDINALITY numbers(number, place)
   LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum = number ORDER BY place)`
 
-const relationQuery = ({ name, role, schemas }: Asked, schema: string): string => `
-  SELECT schemas.name AS schema, c.relname AS name, ${OBSTACLE} AS obstacle, ${triggersOf(schema)} AS triggers,
+const relationQuery = (schema: string): string => `
+  SELECT c.oid::int8 AS id, schemas.name AS schema, c.relname AS name, ${OBSTACLE} AS obstacle, ${triggersOf(schema)} AS triggers,
     CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END AS definition,
     has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(c.relnamespace, 'USAGE') AND NOT row_security_active(c.oid)
       AND (c.relkind = 'p' OR NOT c.relhassubclass) AS "isReadable",
-    CASE WHEN c.relrowsecurity THEN ${bypassesPolicies(role)} END AS "isBypassed",
+    CASE WHEN c.relrowsecurity THEN ${BINDS_ROLE} END AS "bindsRole",
     CASE WHEN c.relrowsecurity THEN ARRAY(
-      SELECT json_build_object('condition', pg_get_expr(polqual, polrelid), 'appliesToRole', NOT ${bypassesPolicies(role)}
-        AND (c.relforcerowsecurity OR NOT pg_has_role(${role}, c.relowner, 'USAGE'))
-        AND EXISTS (SELECT FROM unnest(polroles) id WHERE CASE id WHEN 0 THEN true ELSE pg_has_role(${role}, id, 'USAGE') END))
+      SELECT json_build_object('condition', pg_get_expr(polqual, polrelid), 'appliesToRole', ${BINDS_ROLE}
+        AND EXISTS (SELECT FROM unnest(polroles) id WHERE CASE id WHEN 0 THEN true ELSE pg_has_role(asked_role, id, 'USAGE') END))
       FROM pg_policy WHERE polrelid = c.oid AND polcmd IN ('r', '*') AND polqual IS NOT NULL) END AS policies,
     ARRAY(
       SELECT to_json(${columnNames('indkey[0:indnkeyatts - 1]')}) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
@@ -68,13 +64,13 @@ const relationQuery = ({ name, role, schemas }: Asked, schema: string): string =
           WHERE indrelid = c.oid AND indisunique AND indkey[indnkeyatts - 1] = a.attnum), 2) END)
       FROM pg_attribute a ${COLUMN_TYPE}
       WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) AS columns
-  FROM (SELECT * FROM pg_class c JOIN ${schemas} ON id = c.relnamespace WHERE c.relname = ${name} ORDER BY place LIMIT 1) c,
+  FROM (SELECT * FROM pg_class c JOIN ${SCHEMAS} ON id = c.relnamespace WHERE c.relname = asked_name ORDER BY place LIMIT 1) c,
     LATERAL (SELECT c.name) schemas, LATERAL (SELECT ${descendantsOf('c.oid')} OFFSET 0) members(ids)`
 
-const QUERIES: Record<keyof FactsByKind, (asked: Asked, schema: string) => string> = {
-  relation: relationQuery,
+const queriesOf = (schema: string): Record<keyof FactsByKind, string> => ({
+  relation: relationQuery(schema),
   // A function that sets anything but its search path, or is an aggregate, hides what it does.
-  function: ({ name, schemas }) => `
+  function: `
     SELECT ARRAY(SELECT json_build_object(
       'minArguments', pronargs - pronargdefaults, 'maxArguments', CASE WHEN provariadic = 0 THEN pronargs END,
       'isKnown', ${IS_KNOWN}, 'isBuiltIn', ${IS_BUILT_IN}, 'isImmutable', provolatile = 'i',
@@ -84,30 +80,44 @@ const QUERIES: Record<keyof FactsByKind, (asked: Asked, schema: string) => strin
           '^RETURN ', 'SELECT '), '^BEGIN ATOMIC(.*)END$', '\\1') END END,
       'defaults', pg_get_expr(proargdefaults, 0), 'definer', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END,
       'searchPath', (SELECT substr(setting, 13) FROM unnest(proconfig) setting WHERE setting LIKE 'search\\_path=%'))
-    FROM pg_proc p JOIN ${schemas} ON id = p.pronamespace WHERE p.proname = ${name}) AS overloads`,
-  operator: ({ name, schemas }) => `
+    FROM pg_proc p JOIN ${SCHEMAS} ON id = p.pronamespace WHERE p.proname = asked_name) AS overloads`,
+  operator: `
     SELECT coalesce(bool_or(o.oid >= ${FIRST_USER_OID} AND NOT ${IS_KNOWN}), false) AS "isUnsafe",
       coalesce(bool_or(o.oid < ${FIRST_USER_OID}), true) AS "isBuiltIn"
-    FROM pg_operator o JOIN ${schemas} ON id = o.oprnamespace JOIN pg_proc p ON p.oid = o.oprcode WHERE o.oprname = ${name}`,
+    FROM pg_operator o JOIN ${SCHEMAS} ON id = o.oprnamespace JOIN pg_proc p ON p.oid = o.oprcode WHERE o.oprname = asked_name`,
   // A domain's checks and a row type's fields can hide anything, and a time with a zone takes today's offset.
-  type: ({ name, schemas }) => `
+  type: `
     SELECT ${keyTypeOf('t.typcollation')} AS "keyType", ${IS_TEMPORAL} OR t.oid IN (1083, 1183) AS "isTemporal",
       ${IS_UNSAFE} OR t.oid IN (1266, 1270) OR t.oid >= ${FIRST_USER_OID} AND (t.typtype NOT IN ('b', 'e') OR t.typcategory = 'A') AS "isUnsafe"
-    FROM pg_type t JOIN ${schemas} ON id = t.typnamespace WHERE t.typname = ${name} ORDER BY place LIMIT 1`,
-}
+    FROM pg_type t JOIN ${SCHEMAS} ON id = t.typnamespace WHERE t.typname = asked_name ORDER BY place LIMIT 1`,
+})
 
-/** An expression whose JSON is for `readFacts`. */
-export function factsOf(question: Question, schema: string): string {
-  const asked = {
-    name: `${quoteText(question.name)}::name`,
-    role: `${quoteText(question.role)}::name`,
-    schemas: schemasOf(question),
-  }
-  return `(SELECT row_to_json(found) FROM (${QUERIES[question.kind](asked, schema)}) found)`
-}
+/** A function, so that each backend plans these long queries once. It takes `Question`s, and gives values for `readFacts`. */
+export const factsFunction = (schema: string): string => `
+CREATE OR REPLACE FUNCTION ${schema}.facts(questions text) RETURNS json
+LANGUAGE plpgsql STABLE ${SAFELY} SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = 100 AS $body$
+DECLARE
+  asked_kind text;
+  asked_name name;
+  asked_role name;
+  asked_path name[];
+  answers json[] := '{}';
+BEGIN
+  FOR asked_kind, asked_name, asked_role, asked_path IN
+    SELECT * FROM json_to_recordset(questions::json) AS asked(kind text, name name, role name, path name[])
+  LOOP
+    CASE asked_kind${Object.entries(queriesOf(schema))
+      .map(
+        ([kind, query]) =>
+          `\n    WHEN '${kind}' THEN answers := answers || (SELECT row_to_json(answer) FROM (${query}) answer);`,
+      )
+      .join('')}
+    END CASE;
+  END LOOP;
+  RETURN to_json(answers);
+END $body$;`
 
-export function readFacts({ kind }: Question, answer: string | null): FactsByKind[keyof FactsByKind] {
-  const facts = JSON.parse(answer ?? 'null')
+export function readFacts({ kind }: Question, facts: ReturnType<JSON['parse']>): FactsByKind[keyof FactsByKind] {
   if (kind === 'function') return facts.overloads
   return kind === 'relation' && facts ? { ...facts, triggers: reportedBy(facts.triggers) } : facts
 }

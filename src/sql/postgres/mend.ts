@@ -1,7 +1,7 @@
 /** The SQL by which a running process brings the triggers of its own tables up to date. */
 import { SAFELY } from './log.ts'
 import { descendantsOf, OBSTACLE } from './relations.ts'
-import { choicesIn, HINDRANCE, IS_USER_TABLE, isNamedIn, textArray } from './selection.ts'
+import { choicesIn, HINDRANCE, IS_USER_TABLE, isNamedIn } from './selection.ts'
 import { isOwnTrigger } from './triggers.ts'
 import { WITH_PARTITIONS } from './watch.ts'
 
@@ -15,27 +15,22 @@ const MAX_PARTITIONS = 500
 /** The arguments of the advisory lock under which triggers and grants are changed. */
 export const turnOf = (schema: string): string => `hashtext('${schema}')`
 
-/** Its one value is the number of tables that it has changed. The names may be of partitions, views, or nothing. */
-export const mendStatement = (schema: string, tables: readonly { schema: string; name: string }[]): string => {
-  const [schemas, names] = [tables.map((table) => table.schema), tables.map((table) => table.name)].map(textArray)
-  return `SET LOCAL search_path = pg_catalog, pg_temp; SELECT ${schema}.mend(ARRAY(
-    SELECT c.oid::regclass FROM unnest(${schemas}, ${names}) asked(home, name)
-    JOIN pg_namespace n ON nspname = home::name JOIN pg_class c ON relnamespace = n.oid AND relname = name::name))`
-}
-
 export const mendFunction = (schema: string): string => `
 -- After an install that named no tables, it does for these what another install would, as far as the caller owns them.
--- A table whose trigger someone has disabled is left so. It never fails.
-CREATE OR REPLACE FUNCTION ${schema}.mend(tables regclass[]) RETURNS int
+-- It takes JSON with the schema and name of each, which may be a partition, a view or nothing, and gives the number that
+-- it has changed. A table whose trigger someone has disabled is left so. It never fails.
+CREATE OR REPLACE FUNCTION ${schema}.mend(names text) RETURNS int
 LANGUAGE plpgsql ${SAFELY} SET jit = off SET enable_seqscan = off SET lock_timeout = ${LOCK_TIMEOUT_MS} AS $body$
 DECLARE
   deadline timestamptz := clock_timestamp() + interval '${WORKING_MS} ms';
   -- A migration that waits for this transaction looks for a deadlock after this long, and must not find it waiting in turn.
   patience_ends timestamptz := least(deadline, now() + current_setting('deadlock_timeout')::interval / 2);
+  tables regclass[] := ARRAY(SELECT c.oid FROM json_to_recordset(names::json) AS asked(schema name, name name)
+    JOIN pg_namespace n ON nspname = asked.schema JOIN pg_class c ON relnamespace = n.oid AND relname = asked.name);
   target regclass;
   changed int := 0;
 BEGIN
-  IF NOT EXISTS (SELECT FROM ${choicesIn(schema)} WHERE is_for_all) OR NOT pg_try_advisory_xact_lock(${turnOf(schema)})
+  IF NOT pg_try_advisory_xact_lock(${turnOf(schema)})
     OR NOT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE') THEN RETURN 0; END IF;
   FOR target IN
     SELECT c.oid FROM (

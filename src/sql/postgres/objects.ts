@@ -1,8 +1,10 @@
 /** The SQL that makes, repairs and removes what all tables share: the schema, the log and the functions. */
 import { digest } from '../names.ts'
+import { factsFunction } from './catalog.ts'
 import { grantsFunction } from './grants.ts'
 import { FOLLOWING_FUNCTIONS, logFunctions, logTables } from './log.ts'
 import { mendFunction } from './mend.ts'
+import { probingFunction } from './probes.ts'
 import { SELECTION_FUNCTIONS, selectionFunctions, textArray } from './selection.ts'
 import { SURVEY_FUNCTIONS, surveyFunctions } from './survey.ts'
 import { isOwnTrigger } from './triggers.ts'
@@ -12,6 +14,8 @@ const PARTS = [
   logTables,
   logFunctions,
   surveyFunctions,
+  factsFunction,
+  probingFunction,
   selectionFunctions,
   watchFunctions,
   grantsFunction,
@@ -23,6 +27,8 @@ const OPEN_FUNCTIONS = [
   ...SURVEY_FUNCTIONS,
   ...SELECTION_FUNCTIONS,
   ...WATCH_FUNCTIONS,
+  'facts',
+  'begin_probes',
   'regrant',
   'mend',
 ]

@@ -6,6 +6,14 @@ import type { Probe, Span } from '../core/server.ts'
 /** A timestamp without an index is looked for in at most this many rows. */
 const MAX_DATED_ROWS = 1_000
 
+/** Its settings last for the transaction. Checks wait behind probes, so those give up soon. */
+export const probingFunction = (schema: string): string => `
+CREATE OR REPLACE FUNCTION ${schema}.begin_probes() RETURNS void LANGUAGE plpgsql AS $body$
+BEGIN
+  SET LOCAL search_path = pg_catalog; SET LOCAL jit = off; SET LOCAL lock_timeout = 100; SET LOCAL statement_timeout = 250;
+  SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL row_security = off;
+END $body$;`
+
 const conditionsOf = (where: Step['where']): string[] =>
   where.map(({ column, keyType, keys }) => {
     if (typeof keys === 'number') return `${quoteName(column)} = ANY (ARRAY(SELECT key FROM keys${keys}))`

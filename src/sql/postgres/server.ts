@@ -1,4 +1,7 @@
-/** The core's questions to a database, in SQL, one after another on a connection of the cache's own. */
+/**
+ * The core's questions to a database, in SQL, one after another on a connection of the cache's own. They call functions,
+ * and what may be long is a parameter, since RDS Proxy pins a connection that sends SET or a long statement.
+ */
 import { quoteText } from '../../base/postgres.ts'
 import type { Runtime } from '../../base/runtime.ts'
 import {
@@ -12,16 +15,14 @@ import {
   type Survey,
   type Watched,
 } from '../core/server.ts'
-import { factsOf, readFacts } from './catalog.ts'
-import { mendStatement } from './mend.ts'
+import { readFacts } from './catalog.ts'
 import { probeQuery, readProbe } from './probes.ts'
 import { readWal, walOf } from './session.ts'
 
 /** An address may come to lead to another server while the old one still answers. */
 const RECONNECT_MS = 300_000
-/** Checks wait behind probes and questions, so those give up soon. */
-const IMPATIENT = `SET LOCAL search_path = pg_catalog; SET LOCAL jit = off; SET LOCAL lock_timeout = 100`
-const PROBING = `${IMPATIENT}; SET LOCAL statement_timeout = 250; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL row_security = off`
+const MAX_STATEMENT_BYTES = 16_000
+const ISOLATION = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE'
 
 /** The insert position, since a commit may be visible before it is written. The timeline starts the name of its file. */
 const WRITTEN = walOf(
@@ -33,8 +34,8 @@ export type Row = readonly (string | null)[]
 
 export interface OwnConnection {
   readonly isLost: boolean
-  /** Runs a text of statements, and gives all their rows as text. */
-  ask(sql: string): Promise<Row[]>
+  /** Runs a text of statements, or one with parameters, and gives all their rows as text. */
+  ask(sql: string, parameters?: readonly (string | null)[]): Promise<Row[]>
   close(): Promise<void>
 }
 
@@ -50,7 +51,7 @@ export class PostgresServer implements Server {
   /** Aurora refuses to name a position, so its replicas are never found to have reached one. */
   #showsWal = false
   #lastCheck: { readonly check: Check; readonly backend: number } | undefined
-  /** The connection's default is not READ COMMITTED. */
+  /** The connection's default is not READ COMMITTED, or is read-only. */
   #setsIsolation = false
   #last: Promise<unknown> = Promise.resolve()
 
@@ -66,7 +67,6 @@ export class PostgresServer implements Server {
     const call = `${this.#schema}.check_log(${position}, ${knownAt}, ${last?.backend ?? 0})`
     const [[answer, written]] = await this.#ask(
       () => `SELECT ${call}${this.hasReplicas && this.#showsWal ? `, ${WRITTEN}` : ''}`,
-      this.#setsIsolation,
     )
     if (answer === null && !this.#setsIsolation) {
       this.#setsIsolation = true
@@ -112,28 +112,38 @@ export class PostgresServer implements Server {
   }
 
   async survey(names: readonly Watched[], digest: string | undefined): Promise<Survey> {
-    return JSON.parse((await this.#ask(`SELECT ${this.#surveyOf(names, digest)}`))[0][0] as string)
+    const [[survey]] = await this.#askCatalog(`SELECT ${this.#schema}.survey($1, $2)`, [
+      JSON.stringify(names),
+      digest ?? null,
+    ])
+    return JSON.parse(survey as string)
   }
 
   async facts(
     questions: readonly Question[],
     names: readonly Watched[],
   ): Promise<{ facts: unknown[]; survey: Survey }> {
-    const values = [this.#surveyOf(names, undefined), ...questions.map((question) => factsOf(question, this.#schema))]
-    const [[survey, ...answers]] = await this.#ask(`${IMPATIENT}; SELECT ${values.join(', ')}`)
-    return {
-      survey: JSON.parse(survey as string),
-      facts: questions.map((question, index) => readFacts(question, answers[index])),
-    }
+    const sql = `SELECT ${this.#schema}.survey($1, NULL), ${this.#schema}.facts($2)`
+    const [row] = await this.#askCatalog(sql, [JSON.stringify(names), JSON.stringify(questions)])
+    const [survey, answers] = row.map((value) => JSON.parse(value as string))
+    return { survey, facts: questions.map((question, index) => readFacts(question, answers[index])) }
   }
 
   async probe(probes: readonly Probe[]): ReturnType<Server['probe']> {
-    const rows = await this.#ask(`${PROBING}; ${probes.map(probeQuery).join('; ')}`)
+    const queries = probes.map(probeQuery)
+    const rows: Row[] = []
+    while (queries.length > 0) {
+      let text = `SELECT ${this.#schema}.begin_probes(); ${queries.shift()}`
+      while (queries.length > 0 && Buffer.byteLength(text + queries[0]) < MAX_STATEMENT_BYTES)
+        text += `; ${queries.shift()}`
+      rows.push(...(await this.#ask(text)).slice(1))
+    }
     return probes.map((probe, index) => readProbe(probe, rows[index][0] as string))
   }
 
   async mend(tables: Parameters<Server['mend']>[0]): Promise<number> {
-    return Number((await this.#ask(mendStatement(this.#schema, tables))).at(-1)?.[0])
+    const names = JSON.stringify(tables.map(({ schema, name }) => ({ schema, name })))
+    return Number((await this.#ask(`SELECT ${this.#schema}.mend(${quoteText(names)})`))[0][0])
   }
 
   async hangUp(): Promise<void> {
@@ -142,20 +152,25 @@ export class PostgresServer implements Server {
     await connection?.close()
   }
 
-  #surveyOf(names: readonly Watched[], digest: string | undefined): string {
-    return `${this.#schema}.survey(${quoteText(JSON.stringify(names))}, ${digest === undefined ? 'NULL' : quoteText(digest)})`
+  /** The isolation is local to each text, since a pooler may hand the server's connection to others. */
+  #ask(given: string | (() => string)): Promise<Row[]> {
+    return this.#inTurn((connection) => {
+      const sql = typeof given === 'string' ? given : given()
+      return connection.ask(this.#setsIsolation ? `${ISOLATION}; ${sql}` : sql)
+    })
   }
 
-  /** Settings are local to each text, since a pooler may hand the server's connection to others. */
-  #ask(given: string | (() => string), setsIsolation = true): Promise<Row[]> {
+  /** Any isolation will do for one statement that reads only catalogs. */
+  #askCatalog(sql: string, parameters: readonly (string | null)[]): Promise<Row[]> {
+    return this.#inTurn((connection) => connection.ask(sql, parameters))
+  }
+
+  #inTurn(ask: (connection: OwnConnection) => Promise<Row[]>): Promise<Row[]> {
     const asked = this.#last.then(async () => {
       const connection = await this.#open()
       try {
         if (!this.#hasFoundLog) await this.#findLog(connection)
-        const sql = typeof given === 'string' ? given : given()
-        return await connection.ask(
-          setsIsolation ? `SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE; ${sql}` : sql,
-        )
+        return await ask(connection)
       } catch (error) {
         this.#hasFoundLog = false
         // It may have been uninstalled, which is no fault.
@@ -168,14 +183,16 @@ export class PostgresServer implements Server {
   }
 
   async #findLog(connection: OwnConnection): Promise<void> {
-    const [[isReplica, isInstalled, isOutdated, showsWal]] =
+    const [[isReplica, isInstalled, isOutdated, showsWal, isUsual]] =
       await connection.ask(`SELECT pg_catalog.pg_is_in_recovery(),
-      pg_catalog.bool_or(relname = 'processes'), pg_catalog.bool_or(relname = 'outbox'), pg_catalog.to_regproc('aurora_version') IS NULL
+      pg_catalog.bool_or(relname = 'processes'), pg_catalog.bool_or(relname = 'outbox'), pg_catalog.to_regproc('aurora_version') IS NULL,
+      pg_catalog.current_setting('transaction_isolation') = 'read committed' AND pg_catalog.current_setting('transaction_read_only') = 'off'
       FROM pg_catalog.pg_class WHERE relname IN ('processes', 'outbox') AND relnamespace = pg_catalog.to_regnamespace('${this.#schema}')`)
     if (isReplica === 't') throw new NoLog('replica')
     if (isInstalled !== 't') throw new NoLog(isOutdated === 't' ? 'outdated' : 'not installed')
     this.#hasFoundLog = true
     this.#showsWal = showsWal === 't'
+    this.#setsIsolation ||= isUsual !== 't'
   }
 
   /** A working connection is kept if no new one can be made, as when the newest credentials have expired. */

@@ -1,6 +1,7 @@
 /** Asks a connection for all of its state that can change what a statement returns. */
 import { quoteText } from '../../base/postgres.ts'
 import { KEYED_SETTINGS } from '../analysis/settings.ts'
+import type { Recording } from '../core/call.ts'
 import type { WalPosition } from '../core/server.ts'
 import type { SessionState } from '../core/session.ts'
 
@@ -19,19 +20,16 @@ export const readWal = (wal: readonly [string, string | null] | null | undefined
 
 const REPLAYED = walOf('pg_catalog.pg_last_wal_replay_lsn()', '(pg_catalog.pg_control_checkpoint()).timeline_id')
 
-export const bypassesPolicies = (role: string): string =>
-  `(SELECT rolsuper OR rolbypassrls FROM pg_catalog.pg_roles WHERE rolname OPERATOR(pg_catalog.=) ${role})`
-
 const ALWAYS = [...KEYED_SETTINGS, 'transaction_isolation']
 
 /** It gives one value, and cannot fail on PostgreSQL. */
 export const sessionQuery = (
   settingNames: readonly string[],
-  asReplica = false,
+  { isReplica, securedTable }: Omit<Recording, 'settingNames'> = {},
 ): string => `SELECT pg_catalog.json_build_array(
   ${IDENTITY}, SESSION_USER, CURRENT_USER, pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), pg_catalog.pg_my_temp_schema(),
-  ${bypassesPolicies('CURRENT_USER')}, ARRAY(SELECT pg_catalog.current_setting(name, true)
-    FROM pg_catalog.json_array_elements_text(${quoteText(JSON.stringify([...ALWAYS, ...settingNames]))}) name)${asReplica ? `, ${REPLAYED}` : ''})`
+  ${securedTable ? `NOT pg_catalog.row_security_active('${securedTable}'::pg_catalog.oid)` : false}, ARRAY(SELECT pg_catalog.current_setting(name, true)
+    FROM pg_catalog.json_array_elements_text(${quoteText(JSON.stringify([...ALWAYS, ...settingNames]))}) name)${isReplica ? `, ${REPLAYED}` : ''})`
 
 /** Only for a session that has a temporary schema, which it keeps when its objects are gone. */
 export const TEMPORARIES_QUERY = `SELECT pg_catalog.to_json(EXISTS (
@@ -73,7 +71,7 @@ export async function readSession(
   processId: number | null,
   asReplica = false,
 ): Promise<{ state: SessionState; isPooled: boolean }> {
-  const answer = await ask(sessionQuery(settingNames, asReplica))
+  const answer = await ask(sessionQuery(settingNames, { isReplica: asReplica }))
   if (answer === undefined) {
     const obstacle = 'its server does not answer as PostgreSQL does'
     return {

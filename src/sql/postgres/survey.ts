@@ -92,7 +92,7 @@ BEGIN
 END $body$;
 
 -- The digest covers what the alarm does not. The versions of the names are left out if it is the known one.
-CREATE OR REPLACE FUNCTION ${schema}.survey(names json, known_digest text) RETURNS json
+CREATE OR REPLACE FUNCTION ${schema}.survey(names text, known_digest text) RETURNS json
 LANGUAGE plpgsql STABLE ${SAFELY} SET jit = off AS $body$
 DECLARE
   lasting oid[] := ARRAY(SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_(toast_)*temp_');
@@ -113,5 +113,5 @@ BEGIN
     CASE WHEN digest IS DISTINCT FROM known_digest THEN ARRAY(
       SELECT CASE name ->> 0 WHEN 'database' THEN common WHEN 'routines' THEN ${schema}.version_of('routines', '', '{}')
         ELSE hashtextextended(common || ${schema}.version_of(name ->> 0, (name ->> 1)::name, ARRAY(SELECT json_array_elements_text(name -> 2))::name[]), 0)::text END
-      FROM json_array_elements(names) WITH ORDINALITY asked(name, place) ORDER BY place) END);
+      FROM json_array_elements(names::json) WITH ORDINALITY asked(name, place) ORDER BY place) END);
 END $body$;`
