@@ -285,3 +285,15 @@ test('OpenTelemetry, with each of its options, changes no answer', async (t) => 
     await pool.end()
   }
 })
+
+test('a schema or role can be dropped as soon as its tables or grants are gone', async (t) => {
+  const { client } = await stage(
+    t,
+    `CREATE ROLE leaver; CREATE ROLE auditor; CREATE SCHEMA old; GRANT ALL ON SCHEMA old TO leaver, auditor; CREATE TABLE stays ();
+    CREATE TABLE old.notes (id int); ALTER TABLE old.notes OWNER TO leaver; GRANT SELECT ON stays, old.notes TO auditor`,
+  )
+  const left = "SELECT FROM pg_shdepend WHERE refobjid = 'auditor'::regrole AND objid::regclass::text LIKE '%.log'"
+  assert.equal((await client.query(left)).rowCount, 1)
+  const steps = ['DROP TABLE old.notes', 'DROP SCHEMA old', 'DROP ROLE leaver', 'REVOKE ALL ON stays FROM auditor']
+  for (const text of [...steps, 'DROP ROLE auditor']) await client.query(text)
+})

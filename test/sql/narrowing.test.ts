@@ -97,3 +97,23 @@ test('too many keys, rows or statements widen to the table', async (t) => {
   )
   assert.ok((await logRows()) - before < 1_000)
 })
+
+test("a join's keys are looked up again only after a write that may have changed them", async (t) => {
+  const blog = await stage(
+    t,
+    `${BLOG}; DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET log_statement = ''all''', current_database()); END $$`,
+  )
+  const read = 'SELECT title, name FROM posts p JOIN users u ON u.id=p.author_id WHERE p.id=1'
+  const lookUps = () => stage.postgres.log().match(/WITH keys0/g)?.length
+  async function lookUpsAfter(write) {
+    await blog.ends(read, write)
+    assert.deepEqual(await survivors(blog, [read]), [read])
+    return lookUps()
+  }
+  await survivors(blog, [read])
+  const before = lookUps()
+  assert.equal(await lookUpsAfter("UPDATE posts SET title='new' WHERE id=1"), before)
+  assert.equal(await lookUpsAfter("UPDATE users SET name='new' WHERE id=2"), before)
+  assert.equal(await lookUpsAfter('UPDATE posts SET author_id=3 WHERE id=1'), before + 1)
+  await blog.ends(read, "UPDATE users SET name='third' WHERE id=3")
+})

@@ -59,6 +59,8 @@ export interface Plan {
   readonly reads: readonly TableRead[]
   /** For each family, the bits of the columns that it reads. */
   readonly columns: ReadonlyMap<string, number>
+  /** The same for only the columns that lead from its rows to those of other tables. */
+  readonly joinColumns: ReadonlyMap<string, number>
   readonly timeLines: readonly TimeLine[]
   /** The settings with a dot in their names that belong in its key: these, or all that the session has. */
   readonly settings: readonly string[] | 'all'
@@ -97,6 +99,7 @@ export function planOf(query: Node, lookUp: LookUp, asker: Asker, rules: Rules):
     unwatched: [...unwatched],
     reads: refusal ? [] : [...reads.values()],
     columns: refusal ? new Map() : columnBitsOf(occurrences),
+    joinColumns: columnBitsOf(refusal ? [] : [...reads.values()].flatMap(sourceOf)),
     timeLines,
     settings: findings.callsExtension ? 'all' : [...settings],
     isPersonal: findings.hasPolicies || settings.size > 0,
@@ -174,6 +177,13 @@ function indexedOf(table: RelationFacts, own: Condition, others: readonly Condit
 
 function isReported({ occurrence, facts }: TableColumn): boolean {
   return occurrence.table.triggers?.keys.includes(facts.name) === true
+}
+
+/** The columns of another table that decide which keys a read has. */
+function sourceOf({ keys }: TableRead & Partial<NarrowRead>): Occurrence[] {
+  if (!keys || !('from' in keys)) return []
+  const { table, column, indexed = [] } = keys.from
+  return [{ table, readColumns: new Set([keys.column, column, ...indexed.map((condition) => condition.column)]) }]
 }
 
 function columnBitsOf(occurrences: readonly Occurrence[]): Map<string, number> {

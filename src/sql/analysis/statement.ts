@@ -27,6 +27,8 @@ export interface Effects {
   /** It may commit although it fails, or although a transaction is open after it. */
   readonly mayCommit?: boolean
   readonly changesSchema?: boolean
+  /** It may leave a trigger's function or a grant on the log unused, and those keep a schema or role from being dropped. */
+  readonly mayOrphan?: boolean
   readonly changesSession?: boolean
   /** The server refuses it while the database has another connection. */
   readonly runsAlone?: boolean
@@ -42,6 +44,7 @@ const WRITE: Effects = { ...INERT, mayWrite: true }
 /** It runs code that its text does not show. */
 export const OPAQUE: Effects = { ...WRITE, changesSession: true }
 const DDL: Effects = { ...OPAQUE, changesSchema: true }
+const REMOVAL: Effects = { ...DDL, mayOrphan: true }
 export const ANYTHING: Effects = { ...DDL, mayCommit: true }
 
 const INERT_STATEMENTS = words(`VariableShow Listen Unlisten Notify Lock Vacuum CheckPoint Comment Reindex Cluster Index
@@ -100,6 +103,7 @@ function combine(statements: readonly Effects[]): Effects {
     mayWrite: some('mayWrite'),
     mayCommit: some('mayCommit') || all.some(({ kind }) => kind === 'commit'),
     changesSchema: some('changesSchema'),
+    mayOrphan: some('mayOrphan'),
     changesSession: some('changesSession') || all.some(({ kind }) => kind === 'local'),
   }
 }
@@ -143,6 +147,14 @@ function effectsOfOne(statement: Node): Effects {
       return creation(node.relation)
     case 'CreateTableAsStmt':
       return creation(node.into.rel)
+    case 'DropStmt':
+      return node.concurrent
+        ? ANYTHING
+        : node.removeType === 'OBJECT_TABLE' || node.behavior === 'DROP_CASCADE'
+          ? REMOVAL
+          : DDL
+    case 'GrantStmt':
+      return node.is_grant ? DDL : REMOVAL
     case 'CreatedbStmt':
       return { ...INERT, runsAlone: true }
     case 'CallStmt':

@@ -18,6 +18,8 @@ export const wideTag = (family: string): string => `${family}.*`
 /** `key` is `column=value`. */
 export const rowTag = (family: string, key: string): string => `${family}.${key.slice(0, KEY_LENGTH)}`
 
+export const familyOf = (tag: string): string => tag.split('.', 1)[0]
+
 export const tagsOfWrite = (family: string, keys: readonly string[] | null): string[] => [
   family,
   ...(keys ? new Set(keys.map((key) => rowTag(family, key))) : [wideTag(family)]),

@@ -22,6 +22,7 @@ const PLAN_BYTES = 1_500
 
 const DATABASE: Watched = ['database', '', []]
 const ROUTINES: Watched = ['routines', '', []]
+const ROUTINES_KEY = JSON.stringify(ROUTINES)
 
 export interface Watch {
   readonly name: Watched
@@ -76,7 +77,7 @@ export class Catalog {
 
   /** Whether a trigger or a default value might change the session of a statement that writes. */
   get mayChangeSessions(): boolean {
-    return this.watchOf(ROUTINES)?.version !== 'false'
+    return this.#watches.get(ROUTINES_KEY)?.version !== 'false'
   }
 
   get isWatching(): boolean {

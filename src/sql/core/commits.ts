@@ -15,6 +15,7 @@ interface Unsettled {
   /** False if they were all `UNPLANNED`. */
   isCertain: boolean
   changesSchema: boolean
+  mayOrphan: boolean
 }
 
 export class Commits {
@@ -45,12 +46,13 @@ export class Commits {
 
   /** Gives what the call's answer must wait for. Nothing waits inside a transaction, unless it has just committed. */
   ended(effects: Effects, { error, isFinished }: Outcome, hasReaders: boolean): Promise<unknown> | undefined {
-    const { kind, mayWrite, mayCommit, changesSchema = false } = effects
+    const { kind, mayWrite, mayCommit, changesSchema = false, mayOrphan = false } = effects
     const isOpen = this.#wire.status !== 'I'
     if (mayWrite) {
-      this.#unsettled ??= { isCertain: false, changesSchema }
+      this.#unsettled ??= { isCertain: false, changesSchema, mayOrphan }
       this.#unsettled.isCertain ||= effects !== UNPLANNED
       this.#unsettled.changesSchema ||= changesSchema
+      this.#unsettled.mayOrphan ||= mayOrphan
     }
     if (this.transaction) this.transaction.isReading &&= !error && kind !== 'other' && kind !== 'begin'
     else if (isOpen && isFinished) this.open().isReading = kind === 'begin' && !this.#isUnfinished
@@ -91,9 +93,9 @@ export class Commits {
     }
     if (!unsettled) return undefined
 
-    const { isCertain, changesSchema } = unsettled
+    const { isCertain, changesSchema, mayOrphan } = unsettled
     const settle = (): Promise<unknown> | undefined =>
-      database.settle({ isCertain, changesSchema, hasReaders, isElsewhere: sessions.isElsewhere })
+      database.settle({ isCertain, changesSchema, mayOrphan, hasReaders, isElsewhere: sessions.isElsewhere })
     const queue = this.#queue
     const mayAsk = endsTransaction && queue.running === 1 && !queue.isEnding && this.#wire.isReady
     const settled = mayAsk && isCertain && !sessions.knowsServer ? sessions.read().then(settle, settle) : settle()

@@ -28,6 +28,7 @@ export interface Commit {
   /** False for a SELECT that very likely wrote nothing. It tells the readers, but does not wait to be registered. */
   readonly isCertain: boolean
   readonly changesSchema: boolean
+  readonly mayOrphan: boolean
   /** Other callers were served hits while it ran, and would all stop for a check if it only raised a doubt. */
   readonly hasReaders: boolean
   /** Its connection may lead to another server than the one that is followed. */
@@ -154,7 +155,11 @@ export class Database {
     this.use(now)
     if (now < this.#noLogUntil && !commit.isElsewhere) return void this.follower.doubt()
     if (!commit.changesSchema) return this.#settle(commit, now)
-    const announced = this.#runtime.detached(() => this.server.announce())
+    const announced = this.#runtime.detached(async () => {
+      await this.server.announce()
+      // The next statement may drop the schema or role that our leftovers would hold.
+      if (commit.mayOrphan) await this.server.mend([])
+    })
     return this.#patiently(announced).then(() => this.#settle(commit, this.#runtime.now()))
   }
 
@@ -178,7 +183,9 @@ export class Database {
 
   #settle({ isCertain, hasReaders, isElsewhere }: Commit, committedAt: number): Promise<unknown> | undefined {
     const { follower, registration } = this
-    const waitsForCheck = hasReaders && follower.isTrusted(follower.standing, committedAt)
+    // A doubt would stop those readers again, and steady writes would then keep every hit waiting.
+    const isRead = hasReaders || follower.isAwaited
+    const waitsForCheck = isRead && committedAt < (follower.standing?.trustedUntil ?? NEVER)
     if (!waitsForCheck) follower.doubt()
     const waits = [
       waitsForCheck ? this.#checkOrDoubt() : undefined,

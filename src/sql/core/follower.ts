@@ -75,6 +75,10 @@ export class Follower {
     return this.#sent + 1
   }
 
+  get isAwaited(): boolean {
+    return this.#waiters.length > 0
+  }
+
   /** No check before the one with this number is trusted any more. */
   doubt(ticket = this.ticket): void {
     this.#required = Math.max(this.#required, ticket)

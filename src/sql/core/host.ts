@@ -2,6 +2,7 @@
 import type { Runtime } from '../../base/runtime.ts'
 import type { RunningLoad } from '../../cache/extension.ts'
 import type { Copy, LocalCopies } from '../../local/copies.ts'
+import type { Found } from '../analysis/dependencies.ts'
 import type { Rules } from '../analysis/findings.ts'
 import type { Watch } from './catalog.ts'
 import type { Mailbox, Message } from './peers.ts'
@@ -29,6 +30,8 @@ export interface Stored extends Copy {
   /** For each of its plan's time lines, the times between which it holds. */
   readonly spans?: readonly NonNullable<Span>[] | undefined
   readonly shape?: Shape | undefined
+  /** In place of a result: the keys that a statement's joins lead to. Most writes to its rows leave those as they are. */
+  readonly found?: Found
 }
 
 export interface Settings extends Rules {
@@ -75,9 +78,9 @@ export interface Host {
   /** Whether this hit is to be compared with the database. */
   takesSample(): boolean
   compare(sample: Sample): void
-  /** Undefined if there is no way to other processes. */
   /** Called regularly while a database is in use. */
   onBeat?(): void
+  /** Undefined if there is no way to other processes. */
   openMailbox(receive: (message: Message) => void): Mailbox | undefined
   enclose(): Enclosure | undefined
   report(notice: Notice): void

@@ -1,6 +1,7 @@
 /** One miss, from before its statement is sent until its result is stored. */
 import { type Found, QueryDependencies, type TimeStep } from '../analysis/dependencies.ts'
 import type { Parameter } from '../analysis/keys.ts'
+import { familyOf } from '../analysis/tags.ts'
 import type { Planned } from './catalog.ts'
 import type { Database } from './database.ts'
 import type { Decision, Read } from './decide.ts'
@@ -14,6 +15,7 @@ const SLOT_BYTES = 12
 const STRING_BYTES = 24
 const FIELD_BYTES = 150
 const RESULT_BYTES = 300
+const NO_RESULT: Result = { fields: [], values: [], rowCount: 0, command: '' }
 
 export class Load {
   readonly #database: Database
@@ -58,15 +60,21 @@ export class Load {
       if (kept && times.every((span) => span !== null)) this.#store(kept, tags, times.length > 0 ? times : undefined)
       return tags
     }
-    const tags = store()
-    const { steps } = dependencies
+    // Keys that were found before are only as fresh as the last check, which a load of the cache may have begun after.
+    const known = kept && !load && dependencies.steps.length > 0 ? this.#foundBefore() : undefined
+    const tags = store(known)
+    const steps = known ? [] : dependencies.steps
     const dated = timeSteps.map((step) => ({
       ...step,
       time: step.line.parameter ? step.time : this.#serverTime - step.line.offsetMs,
     }))
     const hasQuestions = steps.length > 0 || (kept && dated.some(({ time }) => time !== undefined))
     const probing = hasQuestions && (kept || load) ? this.#database.probes.run({ steps, timeSteps: dated }) : undefined
-    const probed = probing?.then((answer) => (answer ? store(answer.found, answer.spans) : tags))
+    const probed = probing?.then((answer) => {
+      const narrowed = answer ? store(known ?? answer.found, answer.spans) : tags
+      if (answer && kept && steps.length > 0) this.#storeFound(answer.found, narrowed)
+      return narrowed
+    })
     if (load && probed && mayWait)
       return probed.then((narrowed) => inherit(this.#database, this.#read, planned, narrowed))
     inherit(this.#database, this.#read, planned, tags)
@@ -74,13 +82,27 @@ export class Load {
   }
 
   #store({ result, bytes }: Pick<Stored, 'result' | 'bytes'>, tags: string[], spans: Stored['spans']): void {
-    const { name, host } = this.#database
     const { planned, key } = this.#decision
-    const dependencies = [name, ...tags.map((tag) => name + tag)]
     const { shape } = this.#read.statement
+    this.#put(key as string, { result, bytes, tags, columns: planned.plan.columns, spans, shape })
+  }
+
+  #storeFound(found: Found, allTags: readonly string[]): void {
+    const { planned, key } = this.#decision
+    const columns = planned.plan.joinColumns
+    const tags = allTags.filter((tag) => columns.has(familyOf(tag)))
+    this.#put(`keys of ${key}`, { result: NO_RESULT, bytes: bytesOf(found.flat()), tags, columns, found })
+  }
+
+  #foundBefore(): Found | undefined {
+    return this.#database.host.copies.get(`keys of ${this.#decision.key}`, this.#beganAt)?.found
+  }
+
+  #put(key: string, copy: Omit<Stored, 'dependencies' | 'expiresAt'>): void {
+    const { name, host } = this.#database
+    const dependencies = [name, ...copy.tags.map((tag) => name + tag)]
     const expiresAt = this.#beganAt + host.settings.ttlMs
-    const stored: Stored = { result, bytes, tags, dependencies, expiresAt, columns: planned.plan.columns, spans, shape }
-    host.copies.put(key as string, stored, this.#fence as number)
+    host.copies.put(key, Object.assign(copy, { dependencies, expiresAt }), this.#fence as number)
   }
 
   #compact(result: Result, planned: Planned): Pick<Stored, 'result' | 'bytes'> {
