@@ -103,6 +103,34 @@ listen_port = ${port}\nunix_socket_dir =\nauth_type = any\npool_mode = transacti
   assert.deepEqual([...one.errors, ...other.errors], [])
 })
 
+test("the cache's own statements have nothing for which RDS Proxy pins a connection", async (t) => {
+  const names = Array.from({ length: 300 }, (_, index) => `a_table_with_a_rather_long_name_${index}`)
+  const { url, instance, cleanUp } = await stage(t, `${BLOG}; CREATE TABLE codes (code text PRIMARY KEY, user_id int)`)
+  const statements = []
+  class Client extends pg.Client {
+    query(config, ...rest) {
+      statements.push(config.text ?? config)
+      return super.query(config, ...rest)
+    }
+  }
+  const { driver } = instance({ driver: { ...pg, Client } })
+  const pool = new driver.Pool({ connectionString: url })
+  cleanUp(() => pool.end())
+  const codes = (round) => names.slice(0, 90).map((name) => name + round)
+  const joined = (round) =>
+    pool.query('SELECT name FROM codes JOIN users ON id = user_id WHERE code = ANY ($1)', [codes(round)])
+  await until(() => joined(0).then(() => statements.some((text) => text.includes('keys0'))))
+  await assert.rejects(pool.query(`SELECT FROM ${names}`), { code: '42P01' })
+  await Promise.all(names.slice(0, 20).map(joined))
+  await pool.query('DROP TABLE comments')
+  for (const name of ['check_log', 'renew', 'facts', 'survey', 'announce', 'mend'])
+    await until(() => joined(0).then(() => statements.some((text) => text.includes(`.${name}(`))))
+  for (const text of statements) {
+    assert.ok(Buffer.byteLength(text) <= 16_384, text)
+    assert.doesNotMatch(text, /(^|;)\s*(SET|PREPARE|DISCARD|LISTEN)\b|set_config|advisory_lock|setval/i)
+  }
+})
+
 test('Redis Cluster', async (t) => {
   const { instance, plain, cleanUp } = await stage(t, BLOG, { maxLag })
   const cluster = await startCluster()

@@ -163,6 +163,13 @@ test('statements that write unexpectedly invalidate before they return', async (
     await ends('SELECT count(*) FROM visits', write)
 })
 
+test('what a block has committed before it loses its connection shows once it has failed', async (t) => {
+  const { driver, connect, ends } = await stage(t, BLOG)
+  const lost = await connect(driver.Client)
+  const block = `DO $$ BEGIN UPDATE users SET name = 'new' WHERE id = 1; COMMIT; PERFORM pg_terminate_backend(pg_backend_pid()); END $$`
+  await ends(NAME, () => assert.rejects(lost.query(block), { code: '57P01' }))
+})
+
 test("a pool's Client and a client's Promise are the application's own", async (t) => {
   const { driver, pool: open, connect, url, hits } = await stage(t, BLOG)
   for (const Base of [pg.Client, driver.Client]) {

@@ -209,6 +209,12 @@ test('the variables reach the cache, and the report is written at the exit', asy
   assert.match(readFileSync(join(cwd, report), 'utf8'), /public.users is excluded/)
 })
 
+test("UNSTALE_PRIMARY has a replica's reads cached", async (t) => {
+  const standby = await startPostgres({ standbyOf: postgres })
+  t.after(standby.stop)
+  await quietly(withPool('await warm(pg, pool)'), { env: { DATABASE_URL: standby.url, UNSTALE_PRIMARY: postgres.url } })
+})
+
 for (const client of ['ioredis', 'redis', 'iovalkey']) {
   test(`UNSTALE_REDIS_URL uses ${client}, dials again when it is cut off, and lets the process end`, async () => {
     const { lines } = await run(
