@@ -137,7 +137,7 @@ test('statements that write unexpectedly invalidate before they return', async (
   const { ends, client } = await stage(
     t,
     `CREATE TABLE visits (id serial PRIMARY KEY); CREATE TABLE source (id int);
-    CREATE FUNCTION visit() RETURNS int LANGUAGE sql AS 'INSERT INTO visits DEFAULT VALUES RETURNING id';
+    CREATE FUNCTION visit() RETURNS int LANGUAGE sql AS 'INSERT INTO public.visits DEFAULT VALUES RETURNING id';
     CREATE MATERIALIZED VIEW visiting AS SELECT visit() WITH NO DATA;
     CREATE FUNCTION empty() RETURNS void LANGUAGE plpgsql AS 'BEGIN TRUNCATE visits; END';
     CREATE RULE also AS ON DELETE TO source DO ALSO INSERT INTO visits DEFAULT VALUES`,
