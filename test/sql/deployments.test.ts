@@ -131,6 +131,14 @@ test("the cache's own statements have nothing for which RDS Proxy pins a connect
   }
 })
 
+test("projects behind one address, which Supavisor tells apart by the user's name, each get a connection", async (t) => {
+  const { url, plain, pool } = await stage(t, 'CREATE ROLE "app.one" LOGIN; CREATE ROLE "app.two" LOGIN')
+  for (const user of ['app.one', 'app.two'])
+    await pool({ connectionString: url.replace('postgres@', `${user}@`) }).query('SELECT')
+  const own = "SELECT FROM pg_stat_activity WHERE application_name = 'unstale' AND usename LIKE 'app.%'"
+  await until(async () => (await plain.query(own)).rowCount === 2)
+})
+
 test('Redis Cluster', async (t) => {
   const { instance, plain, cleanUp } = await stage(t, BLOG, { maxLag })
   const cluster = await startCluster()
