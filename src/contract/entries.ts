@@ -3,8 +3,8 @@ import type { AnnounceReply, GuardChange, Version } from './tags.ts'
 
 /**
  * One key holds all that is known about an id: a set of guards and, for each shape, at most one value and one lease; at
- * times also a tombstone and a contest. Each of these expires by itself, on the store's clock. Every call is atomic for
- * each entry.
+ * times also a tombstone and a write lease. Each of these expires by itself, on the store's clock. Every call is
+ * atomic for each entry.
  */
 export interface EntryStore {
   /** The live values of the wanted shapes, and the versions of `tags`. Changes nothing. A handoff is not a value. */
@@ -105,34 +105,35 @@ export interface Fill extends Lease {
 export interface EntryChange extends GuardChange {
   /** Leaves a tombstone for `TOMBSTONE_MS`. Row versions are ASCII digits of one length, and compare as text. */
   readonly version?: string | undefined
-  /** With `guard`: enters the entry's contest. */
+  /** With `guard`: asks for the entry's write lease. */
   readonly enter?: { readonly shape: number; readonly versioned: boolean } | undefined
-  /** With `release`: leaves the contest, offering a value, whose row version is `version`. */
+  /** With `release`: gives up the write lease, offering a value, whose row version is `version`. */
   readonly offer?: Offer | undefined
 }
 
 /**
- * A contest decides which value write-through leaves. The first guard on an entry opens one, for `WRITE_LEASE_MS`; later
- * guards may enter it only if all are versioned and of one shape. Any other change to the entry ends it without a
- * winner. When its last guard leaves, the newest offer becomes the value, unless a tombstone is newer still.
+ * A write lease is the right of a write-through to leave its value. The first guard on an entry may take one, for
+ * `WRITE_LEASE_MS`; later guards may share it only if all are versioned and of one shape. Any other change to the entry
+ * revokes it. When its last guard goes, the newest offer becomes the value, unless a tombstone is newer still.
  */
 export interface Offer {
-  /** Names the contest. Like a lease's token, it is never issued twice. */
+  /** Names the write lease. Like a lease's token, it is never issued twice. */
   readonly ticket: string
   readonly data: Buffer
-  /** Counts from when the contest opened. */
+  /** Counts from when the write lease began. */
   readonly ttlMs: number
 }
 
 /** A store's answer to a list of `EntryChange`. */
 export interface InvalidateReply extends Omit<AnnounceReply, 'receipt'> {
-  /** For each change that entered a contest. */
+  /** For each change that got a write lease. */
   readonly tickets?: readonly (string | undefined)[]
   readonly receipt?: Receipt | undefined
 }
 
 /** One of the things that an entry holds. */
 export interface EntryRecord {
+  /** A write lease is listed as `contest`. */
   readonly kind: 'value' | 'handoff' | 'lease' | 'guard' | 'tombstone' | 'contest'
   readonly leftMs: number
   readonly shape?: number

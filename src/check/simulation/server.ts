@@ -85,11 +85,11 @@ export class SimulatedServer {
   /** Takes one of `evictable`, or `EVERYTHING`. Counters stay: they promise nothing once they are lost. */
   lose(what: string): void {
     this.#onEvent?.({ lost: what })
-    const { slots, guards, contests, tombstones } = this.#store.entries
+    const { slots, guards, writeLeases, tombstones } = this.#store.entries
     for (const table of [
       slots,
       guards,
-      contests,
+      writeLeases,
       tombstones,
       this.#store.tags.versions,
       this.#store.tags.guards,
@@ -111,7 +111,7 @@ export class SimulatedServer {
     const { entries, tags, partitions, listeners } = this.#store
     let text = `${this.#losses}${this.#countsMadeBy}`
     for (const key of this.#entryKeys()) {
-      text += textOf([key, entries.slots.peek(key), entries.guards.peek(key), entries.contests.peek(key)])
+      text += textOf([key, entries.slots.peek(key), entries.guards.peek(key), entries.writeLeases.peek(key)])
       text += textOf(entries.tombstones.peek(key))
     }
     for (const key of this.#tagKeys()) text += textOf([key, tags.versions.peek(key), tags.guards.peek(key)])

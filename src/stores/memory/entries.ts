@@ -10,9 +10,10 @@ import {
   type LeaseTerms,
   type Stored,
   TOMBSTONE_MS,
+  WRITE_LEASE_MS,
 } from '../../contract/entries.ts'
-import { type Contest, nextContest } from './contest.ts'
-import { changeGuards, dropLapsed, type GuardOutcome, type Guards } from './guards.ts'
+import { type GuardOutcome, GuardTable } from './guards.ts'
+import { nextWriteLease, type WriteLease } from './write-lease.ts'
 
 interface Value {
   readonly token: string
@@ -41,14 +42,13 @@ const ENTRY_OVERHEAD_BYTES = 400
 export class MemoryEntries {
   readonly slots: LRUCache<string, Slot[]>
   /** Kept apart from the slots, so that a flood of values cannot evict a guard. */
-  readonly guards: LRUCache<string, Guards>
-  readonly contests: LRUCache<string, Contest>
+  readonly guards = new GuardTable()
+  readonly writeLeases: LRUCache<string, WriteLease>
   readonly tombstones = new LRUCache<string, { version: string; expiresAt: number }>({
     maxSize: 100_000,
     sizeCalculation: () => 1,
   })
   #issuedTokens = 0
-  #placements = 0
 
   constructor(maxBytes: number) {
     this.slots = new LRUCache({
@@ -56,11 +56,10 @@ export class MemoryEntries {
       sizeCalculation: (slots, key) =>
         slots.reduce((bytes, slot) => bytes + ENTRY_OVERHEAD_BYTES + (slot.value?.data.length ?? 0), key.length + 1),
     })
-    this.contests = new LRUCache({
+    this.writeLeases = new LRUCache({
       maxSize: maxBytes,
       sizeCalculation: ({ best }) => ENTRY_OVERHEAD_BYTES + (best?.data.length ?? 0),
     })
-    this.guards = new LRUCache({ maxSize: 1_000_000, sizeCalculation: (guards) => guards.size })
   }
 
   read(key: string, shape: number, now: number): Stored | null {
@@ -69,7 +68,7 @@ export class MemoryEntries {
   }
 
   acquire(key: string, request: LeaseRequest, { nonce, leaseMs }: LeaseTerms, now: number): LeaseResult {
-    if (this.#isGuarded(key, now)) return { kind: 'guarded' }
+    if (this.guards.stateOf(key, now) === 'guarded') return { kind: 'guarded' }
     const { value, lease } = this.#liveSlot(key, request.shape, now) ?? {}
     if (value && value.token !== request.rejected) {
       if (!value.handoff) return { kind: 'value', stored: stored(value, now) }
@@ -104,29 +103,25 @@ export class MemoryEntries {
   }
 
   invalidate(key: string, change: EntryChange, now: number): GuardOutcome & { ticket: string | undefined } {
-    const { version } = change
+    const { version, enter } = change
     for (const slot of this.slots.peek(key) ?? []) slot.lease?.waiting?.end()
     this.slots.delete(key)
-    const guards: Guards = new Map(this.guards.get(key))
-    const { held, placement } = changeGuards(guards, change, now, change.guard ? ++this.#placements : 0)
-    this.guards.set(key, guards.size > 0 ? guards : undefined)
+    const { held, placement } = this.guards.change(key, change, now)
     if (version !== undefined && version >= this.#tombstone(key, now)) {
       this.tombstones.set(key, { version, expiresAt: now + TOMBSTONE_MS })
     }
 
-    const newTicket = (): string => `${change.guard}.${++this.#issuedTokens}`
-    const contest = nextContest(this.contests.get(key), change, { guards, held, now, newTicket })
-    this.contests.set(key, guards.size > 0 ? contest : undefined)
-    if (guards.size === 0 && contest?.best && contest.best.version >= this.#tombstone(key, now)) {
-      const { data, expiresAt } = contest.best
-      this.#put(
-        key,
-        contest.shape,
-        { token: contest.ticket, data: ownCopy(data), expiresAt, handoff: false },
-        undefined,
-      )
+    const guardCount = this.guards.peek(key)?.size ?? 0
+    let lease = this.writeLeases.get(key)
+    if (enter && guardCount === 1)
+      lease = { ...enter, ticket: `${change.guard}.${++this.#issuedTokens}`, expiresAt: now + WRITE_LEASE_MS }
+    else if (lease) lease = lease.expiresAt > now ? nextWriteLease(lease, change, held) : undefined
+    this.writeLeases.set(key, guardCount > 0 ? lease : undefined)
+    if (guardCount === 0 && lease?.best && lease.best.version >= this.#tombstone(key, now)) {
+      const { data, expiresAt } = lease.best
+      this.#put(key, lease.shape, { token: lease.ticket, data: ownCopy(data), expiresAt, handoff: false }, undefined)
     }
-    return { held, placement, ticket: change.enter && contest?.ticket }
+    return { held, placement, ticket: enter && lease?.ticket }
   }
 
   inspect(key: string, now: number): EntryRecord[] {
@@ -140,8 +135,8 @@ export class MemoryEntries {
     }
     for (const { expiresAt } of this.guards.peek(key)?.values() ?? []) add('guard', expiresAt)
     add('tombstone', this.tombstones.peek(key)?.expiresAt)
-    const contest = this.contests.peek(key)
-    add('contest', contest?.expiresAt, { shape: contest?.shape })
+    const writeLease = this.writeLeases.peek(key)
+    add('contest', writeLease?.expiresAt, { shape: writeLease?.shape })
     return records
   }
 
@@ -149,13 +144,6 @@ export class MemoryEntries {
   #tombstone(key: string, now: number): string {
     const tombstone = this.tombstones.get(key)
     return tombstone && tombstone.expiresAt > now ? tombstone.version : ''
-  }
-
-  #isGuarded(key: string, now: number): boolean {
-    const guards = this.guards.get(key)
-    if (!guards) return false
-    dropLapsed(guards, now)
-    return guards.size > 0 || !this.guards.delete(key)
   }
 
   #liveSlot(key: string, shape: number, now: number): Slot | undefined {

@@ -1,7 +1,8 @@
+import { LRUCache } from 'lru-cache'
 import { GUARD_MS, type GuardChange, MAX_GUARDS } from '../../contract/tags.ts'
 
 /** By token. */
-export type Guards = Map<string, { readonly expiresAt: number; readonly placement: string }>
+type Guards = Map<string, { readonly expiresAt: number; readonly placement: string }>
 
 /** What a change found of its guard, or left. */
 export interface GuardOutcome {
@@ -11,30 +12,37 @@ export interface GuardOutcome {
 
 const MERGED = ''
 
-/** Returns whether any guard had lapsed. */
-export function dropLapsed(guards: Guards, now: number): boolean {
-  const before = guards.size
-  for (const [token, { expiresAt }] of guards) if (expiresAt <= now) guards.delete(token)
-  return guards.size < before
-}
+/** The guards on entries or on tags, by key. */
+export class GuardTable extends LRUCache<string, Guards> {
+  #placements = 0
 
-/** Places or removes the change's guard. `serial` is new for each placement. */
-export function changeGuards(
-  guards: Guards,
-  { guard, release }: GuardChange,
-  now: number,
-  serial: number,
-): GuardOutcome {
-  dropLapsed(guards, now)
-  const token = guard ?? release
-  if (token === undefined) return { held: false, placement: undefined }
-  const before = guards.get(token)
-  const held = before !== undefined || guards.has(MERGED)
-  if (guard === undefined) guards.delete(token)
-  else
-    guards.set(before || guards.size < MAX_GUARDS ? guard : MERGED, {
-      expiresAt: now + GUARD_MS,
-      placement: `${serial}`,
-    })
-  return { held, placement: (guard === undefined ? before : guards.get(guard))?.placement }
+  constructor() {
+    super({ maxSize: 1_000_000, sizeCalculation: (guards) => guards.size })
+  }
+
+  /** Forgets a key's guards once they have all lapsed, so it says `lapsed` only once. */
+  stateOf(key: string, now: number): 'none' | 'guarded' | 'lapsed' {
+    if (!this.has(key)) return 'none'
+    if (this.#live(key, now).size > 0) return 'guarded'
+    this.delete(key)
+    return 'lapsed'
+  }
+
+  /** Places or removes the change's guard. */
+  change(key: string, { guard, release }: GuardChange, now: number): GuardOutcome {
+    const guards = this.#live(key, now)
+    const token = guard ?? release
+    const before = token === undefined ? undefined : guards.get(token)
+    const held = token !== undefined && (before !== undefined || guards.has(MERGED))
+    if (guard !== undefined) {
+      const placed = { expiresAt: now + GUARD_MS, placement: `${++this.#placements}` }
+      guards.set(before || guards.size < MAX_GUARDS ? guard : MERGED, placed)
+    } else if (release !== undefined) guards.delete(release)
+    this.set(key, guards.size > 0 ? guards : undefined)
+    return { held, placement: (guard === undefined ? before : guards.get(guard))?.placement }
+  }
+
+  #live(key: string, now: number): Guards {
+    return new Map([...(this.get(key) ?? [])].filter(([, { expiresAt }]) => expiresAt > now))
+  }
 }

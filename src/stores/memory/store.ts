@@ -1,3 +1,4 @@
+import { getOrAdd } from '../../base/group.ts'
 import { hashText } from '../../base/hash.ts'
 import type { EntryRef, Reply, Stored } from '../../contract/entries.ts'
 import { type Layout, ONE_SERVER } from '../../contract/layout.ts'
@@ -66,7 +67,9 @@ export class MemoryStore implements Store {
     const tagStem = `${prefix}:#`
     const listeningAs = new Map<string, string>()
     const partition = (number: number): MemoryPartition => this.#partition(prefix, number)
-    const listenersOn = (shard: string): Map<string, Listener> => this.#listenersOn(`${prefix}#${shard}`)
+    const counts = (key: string): MemoryCounts => getOrAdd(this.counts, key, () => new MemoryCounts())
+    const listenersOn = (shard: string): Map<string, Listener> =>
+      getOrAdd(this.listeners, `${prefix}#${shard}`, () => new Map())
     const listenersOf = (number: number): Map<string, Listener> => listenersOn(layout.shardOfPartition(number))
     const announce = (number: number, changes: readonly GuardChange[], writer: string, at: number): Receipt =>
       partition(number).announce(changes, writer, at, (notice) => {
@@ -131,10 +134,10 @@ export class MemoryStore implements Store {
       },
       collect: async () =>
         [...this.#reports].filter((one) => one.prefix === prefix && one.expiresAt > now()).map(({ report }) => report),
-      addCounts: async (key, addition) => this.#counts(key).add(addition, now()),
-      readCounts: async (key, field) => this.#counts(key).read(field, now()),
-      takeCounts: async (key, flusher, leaseMs) => this.#counts(key).take(flusher, leaseMs, now()),
-      dropCounts: async (key, batch) => this.#counts(key).drop(batch, now()),
+      addCounts: async (key, addition) => counts(key).add(addition, now()),
+      readCounts: async (key, field) => counts(key).read(field, now()),
+      takeCounts: async (key, flusher, leaseMs) => counts(key).take(flusher, leaseMs, now()),
+      dropCounts: async (key, batch) => counts(key).drop(batch, now()),
       close: () => [...listeningAs.keys()].forEach(stopListening),
     }
   }
@@ -143,26 +146,11 @@ export class MemoryStore implements Store {
     return names.map((name) => this.tags.read(`${prefix}:#${name}`, at))
   }
 
-  #counts(key: string): MemoryCounts {
-    const shard = this.counts.get(key) ?? new MemoryCounts()
-    this.counts.set(key, shard)
-    return shard
-  }
-
-  #listenersOn(name: string): Map<string, Listener> {
-    if (!this.listeners.has(name)) this.listeners.set(name, new Map())
-    return this.listeners.get(name) as Map<string, Listener>
-  }
-
   #partition(prefix: string, number: number): MemoryPartition {
-    if (!this.partitions.has(prefix)) this.partitions.set(prefix, [])
-    const all = this.partitions.get(prefix) as MemoryPartition[]
+    const all = getOrAdd(this.partitions, prefix, () => [])
     // A first log has no forerunner whose holders could still be serving.
-    all[number] ??= new MemoryPartition(
-      number,
-      ++this.#epochs,
-      this.#hasLostLogs ? this.#now() : Number.NEGATIVE_INFINITY,
-    )
+    const bornAt = this.#hasLostLogs ? this.#now() : Number.NEGATIVE_INFINITY
+    all[number] ??= new MemoryPartition(number, ++this.#epochs, bornAt)
     return all[number]
   }
 }

@@ -3,15 +3,14 @@ import { readF64 } from '../../base/bytes.ts'
 import type { EntryChange, InvalidateReply } from '../../contract/entries.ts'
 import type { Receipt } from '../../contract/near.ts'
 import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
-import { ignore, orError } from './clients/types.ts'
+import { ignore } from './clients/types.ts'
 import { hasCode, infoField } from './info.ts'
 import { LostHolders } from './lost-holders.ts'
 import { INVALIDATE } from './lua/invalidate.ts'
 import { ADD_TO_JOURNALS } from './lua/journals.ts'
 import { PIN } from './lua/log.ts'
-import type { Call } from './node.ts'
+import type { Call, Reply } from './node.ts'
 import { announcement, readReceipt } from './notices.ts'
-import type { Reply } from './router.ts'
 import type { Server } from './server.ts'
 
 const POLICY_REVIEW_MS = 60_000
@@ -121,12 +120,9 @@ export class Announcer {
     if (!changes.some(({ guard }) => guard)) return false
     if (performance.now() >= this.#policyReadAt + POLICY_REVIEW_MS) {
       this.#policyReadAt = performance.now()
-      const asked = this.#server.router
-        .primaries()
-        .map((connection) => connection && orError(connection.send([['info', 'memory']])[0]))
-      void Promise.all(asked).then((replies) => {
+      void this.#server.router.infoOfAll('memory').then((replies) => {
         this.#evictsByFrequency = replies.some(
-          (reply) => (infoField(String(reply), 'maxmemory_policy') ?? 'allkeys-lfu') === 'allkeys-lfu',
+          (reply) => (infoField(reply, 'maxmemory_policy') ?? 'allkeys-lfu') === 'allkeys-lfu',
         )
       })
     }

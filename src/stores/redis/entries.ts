@@ -24,8 +24,7 @@ import {
 } from './format.ts'
 import type { Keys } from './keys.ts'
 import { ACQUIRE, FILL, RENEW } from './lua/leases.ts'
-import type { Call } from './node.ts'
-import type { Reply } from './router.ts'
+import type { Call, Reply } from './node.ts'
 import type { Server } from './server.ts'
 
 export function redisEntries(server: Server): Omit<EntryStore, 'invalidate'> {

@@ -1,7 +1,6 @@
 import { performance } from 'node:perf_hooks'
 import { sleep } from '../../base/real-timers.ts'
 import { NEAR_LEASE_MS, type Receipt } from '../../contract/near.ts'
-import { orError } from './clients/types.ts'
 import { infoField } from './info.ts'
 import type { Router } from './router.ts'
 
@@ -40,9 +39,7 @@ export class LostHolders {
   }
 
   async #proveNone(): Promise<boolean> {
-    const command = ['info', 'server', 'replication', 'commandstats']
-    const replies = this.#router.primaries().map((connection) => connection && orError(connection.send([command])[0]))
-    return (await Promise.all(replies)).map(String).every(hasNeverHadHolders)
+    return (await this.#router.infoOfAll('server', 'replication', 'commandstats')).every(hasNeverHadHolders)
   }
 }
 

@@ -1,20 +1,20 @@
 import { performance } from 'node:perf_hooks'
 import { sleep } from '../../base/real-timers.ts'
-import { type Command, type Connection, ignore, orError } from './clients/types.ts'
+import { ask, type Command, type Connection, ignore, oneAtATime, orError } from './clients/types.ts'
 import { STAMP_BYTES } from './format.ts'
 import { hasCode, infoField, isRedirection, isWithheld, refusesFlags } from './info.ts'
 import { plainScript, type Script } from './lua/script.ts'
+import { OwnedSlots } from './owned-slots.ts'
 import { whoAnswersReads } from './plain-reads.ts'
+import { ScriptStamp } from './script-stamp.ts'
 import type { SentinelLease } from './sentinel.ts'
-import type { Tenure } from './tenure.ts'
-import { Witness } from './witness.ts'
 
 /**
  * How long a node's word that it is the primary holds. No failover is this quick, even behind an address and a
  * connection that stay the same, yet a busy connection needs to ask only once in many commands.
  */
 const CONFIRMATION_MS = 2
-/** How often the clock is read and, on Cluster, the tenure: no slot leaves, rolls back and returns this quickly. */
+/** How often the clock is read and, on Cluster, the node's slots: no slot leaves, rolls back and returns this quickly. */
 const SAMPLE_MS = 1_000
 /** How often the server is identified afresh, in case its permissions or a proxy's routing have changed. */
 const REVIEW_MS = 60_000
@@ -28,6 +28,7 @@ const CATCH_UP_MS = 100
 const LARGE_COMMAND = 32
 const MAX_ATTEMPTS = 4
 const RESOLVED = Promise.resolve()
+const ASKING: Command = ['asking']
 const INFO: Command = ['info', 'replication']
 const NODES: Command = ['cluster', 'nodes']
 /** Proxies send every script to the primary. */
@@ -37,43 +38,27 @@ export interface Call {
   /** Undefined for an `MGET` of the keys, which is native wherever the primary answers that. */
   readonly script: Script | undefined
   readonly keys: readonly string[]
-  /** Of the keys, on Cluster. */
-  slot?: number | undefined
   /** What follows the stamp. */
   readonly args?: Command | ((stamp: string) => Command)
-  /** The slot is migrating to this node. */
-  readonly asking?: boolean
   /** Rejects with `TRYAGAIN` at once, where a migrating slot holds only some of the keys, in place of retrying. */
   readonly failsOnTryAgain?: boolean
 }
 
-/** Replies, errors among them, that a primary gave under one stamp. */
-export interface Answer {
-  readonly replies: unknown[]
+/** What a primary answered, and under which stamp. */
+export interface Reply {
+  readonly value: unknown
   readonly stamp: string
-  /** The server's time when the calls were sent, erring late. */
+  /** The server's time when the call was sent, erring late. */
   readonly now: number
-}
-
-/** What else has a say in whether a server's replies count. */
-interface Oversight {
-  readonly sentinel?: SentinelLease | undefined
-  readonly tenure?: Tenure | undefined
-}
-
-interface Outgoing {
-  readonly commands: Command[]
-  readonly resolve: (replies: unknown[]) => void
-  readonly reject: (error: unknown) => void
 }
 
 /** One server. Lets a reply count only if the server was the same primary before and after giving it. */
 export class RedisNode {
   readonly connection: Connection
   readonly #sentinel: SentinelLease | undefined
-  readonly #tenure: Tenure | undefined
+  readonly #slots: OwnedSlots | undefined
   readonly #keyStem: string
-  readonly #witness: Witness
+  readonly #scriptStamp: ScriptStamp
   /** The first is the one that last worked. Some services allow `TIME` only in a script. */
   readonly #clockCommands: Command[]
   /** The one that the client had selected when the cache began. */
@@ -90,82 +75,67 @@ export class RedisNode {
   #roundTripMs = 0
   #clockOffset = 0
   #sampledAt = Number.NEGATIVE_INFINITY
-  #outgoing: Outgoing[] = []
-  #callsSinceAnswer = 0
-  /** The last call had no other beside it, and has been answered: the next is not worth holding back. */
-  #isQuiet = false
-  #identifying: Promise<void> | undefined
+  /** Calls made together share one write to the socket, which costs more than all else in a small call. */
+  #batch: { readonly commands: Command[]; readonly replies: Promise<unknown[]> } | undefined
+  /** The scripts whose source is in that batch. */
+  readonly #loading = new Set<Script | undefined>()
   #catchingUp: Promise<void> | undefined
 
-  constructor(connection: Connection, { sentinel, tenure }: Oversight, keyStem: string) {
+  constructor(connection: Connection, keyStem: string, sentinel: SentinelLease | undefined, isInCluster: boolean) {
     this.connection = connection
     this.#sentinel = sentinel
-    this.#tenure = tenure
+    this.#slots = isInCluster ? new OwnedSlots() : undefined
     this.#keyStem = keyStem
-    this.#witness = new Witness(connection, keyStem, tenure)
+    this.#scriptStamp = new ScriptStamp(connection, keyStem, this.#slots)
     this.#clockCommands = [['time'], ['eval', "return redis.call('TIME')", '1', `${keyStem}clock`]]
   }
 
-  /** `sendsSource` has the first call carry its script, for a server that has forgotten it. */
-  async run(calls: readonly Call[], sendsSource = false): Promise<Answer> {
-    const asking = calls[0].asking === true
-    const tenure = this.#tenure
+  /** The reply may be an error. On Cluster, `isImporting` says that the keys' slot is migrating to this node. */
+  async run(call: Call, slot = 0, isImporting = false, lacksScript = false): Promise<Reply> {
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       if (this.#stamp === undefined) await this.#identify()
-      const stamp = this.#stampFor(asking)
+      const stamp = this.#stampFor(isImporting)
       if (stamp === undefined) continue
       if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
 
       const sentAt = performance.now()
-      const commands = calls.map((call, index) =>
-        commandOf(call, this.#scriptOf(call), stamp, sendsSource && index === 0),
-      )
-      if (tenure && !asking && calls.some(({ slot }) => tenure.lacks(slot as number)))
-        this.#sampledAt = Number.NEGATIVE_INFINITY
-      const replies = await this.#gather(asking ? commands.flatMap((one) => [['asking'], one]) : commands, sentAt)
-      if (this.#stampFor(asking) !== stamp) continue
+      const script = this.#scriptOf(call)
+      const withSource = lacksScript && !this.#loading.has(script)
+      if (withSource) this.#loading.add(script)
+      if (!isImporting && this.#slots?.lacks(slot)) this.#sampledAt = Number.NEGATIVE_INFINITY
+      const value = await this.#send(commandOf(call, script, stamp, withSource), isImporting)
+      if (this.#stampFor(isImporting) !== stamp) continue
       if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
 
-      const own = asking ? replies.filter((_, index) => index % 2 === 1) : replies
-      const answer = { replies: own, stamp, now: sentAt + this.#clockOffset }
-      return own.some((reply) => reply instanceof Error) ? this.#repeatRefused(calls, answer, sendsSource) : answer
+      // The server may refuse a script before it begins: for want of its source or of memory, or for its flags.
+      if (hasCode(value, 'NOSCRIPT') && !withSource) return this.run(call, slot, isImporting, true)
+      if (hasCode(value, 'OOM') && call.script?.whenFull)
+        return this.run({ ...call, script: call.script.whenFull }, slot, isImporting)
+      if (!refusesFlags(value) || !script?.withoutFlags) return { value, stamp, now: sentAt + this.#clockOffset }
+      this.#refusesFlags = true
     }
     throw new Error('The Redis primary keeps changing')
   }
 
   /** For a command whose reply does not matter. */
   post(command: Command): void {
-    if (this.#stamp === undefined || this.#isQuiet) this.connection.send([command])[0].catch(ignore)
-    else this.#gather([command], performance.now()).catch(ignore)
+    const sent = this.#stamp === undefined ? ask(this.connection, command) : this.#send(command, false)
+    sent.catch(ignore)
   }
 
-  /** Calls made together share one write to the socket, which costs more than all else in a small call. */
-  #gather(commands: Command[], sentAt: number): Promise<unknown[]> {
-    const goesAlone = this.#isQuiet || (commands[0].length > LARGE_COMMAND && this.#outgoing.length === 0)
-    this.#isQuiet = false
-    this.#callsSinceAnswer++
-    if (goesAlone) return this.#exchange(commands, sentAt)
-    return new Promise((resolve, reject) => {
-      if (this.#outgoing.push({ commands, resolve, reject }) === 1) void RESOLVED.then(this.#flush)
-    })
+  #send(command: Command, isImporting: boolean): Promise<unknown> {
+    const commands = this.#batch?.commands ?? []
+    if (isImporting) commands.push(ASKING)
+    const at = commands.push(command) - 1
+    if (!this.#batch && command.length > LARGE_COMMAND) return this.#flush(commands).then((replies) => replies[at])
+    this.#batch ??= { commands, replies: RESOLVED.then(() => this.#flush(commands)) }
+    return this.#batch.replies.then((replies) => replies[at])
   }
 
-  readonly #flush = (): void => {
-    const outgoing = this.#outgoing
-    this.#outgoing = []
-    if (outgoing.length === 1) {
-      this.#exchange(outgoing[0].commands, performance.now()).then(outgoing[0].resolve, outgoing[0].reject)
-      return
-    }
-    const all: Command[] = []
-    for (const { commands } of outgoing) for (const command of commands) all.push(command)
-    const replies = this.#exchange(all, performance.now())
-    let end = 0
-    for (const { commands, resolve, reject } of outgoing) {
-      const from = end
-      end += commands.length
-      replies.then((list) => resolve(list.slice(from, from + commands.length)), reject)
-    }
+  #flush(commands: Command[]): Promise<unknown[]> {
+    this.#batch = undefined
+    if (this.#loading.size > 0) this.#loading.clear()
+    return this.#exchange(commands, performance.now())
   }
 
   #scriptOf({ script }: Call): Script | undefined {
@@ -174,7 +144,7 @@ export class RedisNode {
   }
 
   #stampFor(isImporting: boolean): string | undefined {
-    return this.#stamp && this.#tenure ? this.#tenure.vary(this.#stamp, isImporting) : this.#stamp
+    return this.#stamp && this.#slots ? this.#slots.vary(this.#stamp, isImporting) : this.#stamp
   }
 
   /** Sends the commands, with whichever of the node's checks are due behind them. */
@@ -188,7 +158,7 @@ export class RedisNode {
     const samples = sentAt - this.#sampledAt > SAMPLE_MS
     if (confirms) commands.push(this.#check)
     if (samples) commands.push(this.#clockCommands[0])
-    if (samples && this.#tenure) commands.push(NODES)
+    if (samples && this.#slots) commands.push(NODES)
     const sent = this.connection.send(commands)
     let replies: unknown[]
     try {
@@ -196,19 +166,17 @@ export class RedisNode {
     } catch {
       replies = await Promise.all(sent.map(orError))
     }
-    this.#isQuiet = this.#callsSinceAnswer === 1 && this.#outgoing.length === 0
-    this.#callsSinceAnswer = 0
     const answeredAt = performance.now()
     this.#roundTripMs = answeredAt - sentAt
-    if (this.#tenure && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
+    if (this.#slots && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
 
-    if (samples && this.#tenure) this.#sampleTenure(this.#tenure, replies.pop())
+    if (samples && this.#slots) this.#sampleSlots(this.#slots, replies.pop())
     const time = samples ? replies.pop() : undefined
     if (confirms) this.#confirm(replies.pop(), sentAt)
     if (samples) this.#sampleClock(time instanceof Error ? await this.#askClockOtherwise() : time, sentAt)
     if (samples && sentAt - this.#identifiedAt > REVIEW_MS) this.#identify().catch(ignore)
     if (!confirms && !isIdentifying && this.#needsConfirmation(answeredAt)) {
-      this.#confirm(await this.#ask(this.#check), answeredAt)
+      this.#confirm(await ask(this.connection, this.#check), answeredAt)
     }
     if (this.#catchingUp) await this.#catchingUp
     return replies
@@ -219,48 +187,37 @@ export class RedisNode {
     await sleep(CATCH_UP_MS)
     const sentAt = performance.now()
     try {
-      this.#confirm(await this.#ask(this.#check), sentAt)
+      this.#confirm(await ask(this.connection, this.#check), sentAt)
     } catch {
       this.#stamp = undefined
     }
     this.#catchingUp = undefined
   }
 
-  #ask(command: Command): Promise<unknown> {
-    return orError(this.connection.send([command])[0])
-  }
-
   #needsConfirmation(at: number): boolean {
     return this.#stamp === undefined || at > this.#confirmedAt + CONFIRMATION_MS
   }
 
-  #identify(): Promise<void> {
-    this.#identifying ??= this.#learnStamp().finally(() => {
-      this.#identifying = undefined
-    })
-    return this.#identifying
-  }
-
-  async #learnStamp(): Promise<void> {
+  readonly #identify = oneAtATime(async (): Promise<void> => {
     this.#sampledAt = Number.NEGATIVE_INFINITY
     this.#identifiedAt = performance.now()
     const [info] = await this.#exchange([INFO], this.#identifiedAt, true)
     const replicationId = this.#stampIn(info)
-    if (!this.#tenure) this.#database ??= this.connection.selected?.() ?? (await this.connection.database())
+    if (!this.#slots) this.#database ??= this.connection.selected?.() ?? (await this.connection.database())
     const { stamp, check } = replicationId
       ? { stamp: replicationId, check: INFO }
-      : await this.#witness.establish().catch((error) => this.#fail(error))
+      : await this.#scriptStamp.establish().catch((error) => this.#fail(error))
     if (this.#readsAnsweredBy !== 'replica') {
       // A service that hides its replication id may hide its replicas from the probe too.
       if (!replicationId) this.#readsAnsweredBy = 'unknown'
-      else if (this.#tenure || this.#sentinel) this.#readsAnsweredBy = 'primary'
+      else if (this.#slots || this.#sentinel) this.#readsAnsweredBy = 'primary'
       else this.#readsAnsweredBy = await whoAnswersReads(this.connection, this.#keyStem)
     }
     this.#stamp = stamp
     this.#check = check
     this.#confirmedAt = Number.NEGATIVE_INFINITY
     this.#redialPauseMs = FIRST_REDIAL_PAUSE_MS
-  }
+  })
 
   #confirm(reply: unknown, sentAt: number): void {
     // Another server has another clock, so a change starts again from `#identify`.
@@ -268,7 +225,7 @@ export class RedisNode {
     this.#confirmedAt = sentAt
   }
 
-  /** Reads the reply to `INFO` or of the witness. Throws unless it is a primary's. */
+  /** Reads the reply to `INFO` or of the marker script. Throws unless it is a primary's. */
   #stampIn(reply: unknown): string | undefined {
     if (reply instanceof Error) {
       return isWithheld(reply) || hasCode(reply, 'NOSCRIPT') || isRedirection(reply) ? undefined : this.#fail(reply)
@@ -289,24 +246,24 @@ export class RedisNode {
   /** A demoted primary keeps its connections, while its address may lead to the new one by now. */
   #leaveReplica(): void {
     this.#stamp = undefined
-    this.#witness.distrust()
+    this.#scriptStamp.distrust()
     this.#sentinel?.rediscover()
-    if (this.#sentinel || this.#tenure || performance.now() < this.#redialAt) return
+    if (this.#sentinel || this.#slots || performance.now() < this.#redialAt) return
     this.#redialAt = performance.now() + this.#redialPauseMs
     this.#redialPauseMs = Math.min(2 * this.#redialPauseMs, LAST_REDIAL_PAUSE_MS)
     this.connection.reconnect()
   }
 
-  #sampleTenure(tenure: Tenure, reply: unknown): void {
+  #sampleSlots(slots: OwnedSlots, reply: unknown): void {
     if (reply instanceof Error && !isWithheld(reply)) throw reply
-    const hasChanged = tenure.learn(reply instanceof Error ? '' : String(reply))
-    // The witness's key depends on the slots.
+    const hasChanged = slots.learn(reply instanceof Error ? '' : String(reply))
+    // The marker's key depends on the slots.
     if (hasChanged && this.#check !== INFO) this.#stamp = undefined
   }
 
   async #askClockOtherwise(): Promise<unknown> {
     const other = this.#clockCommands[1]
-    const reply = await this.#ask(other)
+    const reply = await ask(this.connection, other)
     if (!(reply instanceof Error) && this.#clockCommands[1] === other) this.#clockCommands.reverse()
     return reply
   }
@@ -319,26 +276,6 @@ export class RedisNode {
     const [seconds, micros] = (reply as Buffer[]).map(Number)
     this.#clockOffset = seconds * 1_000 + micros / 1_000 - sentAt
     this.#sampledAt = sentAt
-  }
-
-  /** Runs again the calls that the server refused before they began: for want of the script or memory, or for its flags. */
-  async #repeatRefused(calls: readonly Call[], answer: Answer, sentSource: boolean): Promise<Answer> {
-    const positions: number[] = []
-    const again: Call[] = []
-    for (const [position, call] of calls.entries()) {
-      const reply = answer.replies[position]
-      if (refusesFlags(reply) && call.script?.withoutFlags) {
-        this.#refusesFlags = true
-        again.push({ ...call, script: call.script.withoutFlags })
-      } else if (hasCode(reply, 'OOM') && call.script?.whenFull) again.push({ ...call, script: call.script.whenFull })
-      else if (hasCode(reply, 'NOSCRIPT') && !(sentSource && position === 0)) again.push(call)
-      else continue
-      positions.push(position)
-    }
-    if (again.length === 0) return answer
-    const { replies } = await this.run(again, hasCode(answer.replies[positions[0]], 'NOSCRIPT'))
-    for (const [index, position] of positions.entries()) answer.replies[position] = replies[index]
-    return answer
   }
 }
 

@@ -1,27 +1,22 @@
 import slotOf from 'cluster-key-slot'
-import { groupBy } from '../../base/group.ts'
+import { getOrAdd } from '../../base/group.ts'
 import { sleep } from '../../base/real-timers.ts'
 import {
+  ask,
   type Client,
   type ClusterAccess,
   type Command,
   type Connection,
   ignore,
   memoized,
-  orError,
+  oneAtATime,
 } from './clients/types.ts'
 import { hasCode } from './info.ts'
-import { type Answer, type Call, RedisNode } from './node.ts'
+import { type Call, RedisNode, type Reply } from './node.ts'
 import { SentinelLease } from './sentinel.ts'
-import { Tenure } from './tenure.ts'
 
 const MAX_REDIRECTIONS = 8
 const REDISCOVERY_WAIT_MS = 250
-
-/** One call's reply. */
-export interface Reply extends Omit<Answer, 'replies'> {
-  readonly value: unknown
-}
 
 /** Takes each call to the primary that owns its keys. */
 export class Router {
@@ -32,19 +27,18 @@ export class Router {
   readonly #sentinel: SentinelLease | undefined
   readonly #nodeOf: (connection: Connection) => RedisNode
   readonly #probeKeys: readonly string[]
-  #preparing: Promise<void> | undefined
-  #database: Promise<number> | undefined
+  #database: number | undefined
   /** By the address that failed, so that no shard waits for another. */
   readonly #rediscovering = new Map<string, Promise<unknown>>()
 
   constructor(client: Client, keyStem: string) {
     this.#probeKeys = [`${keyStem}a`, `${keyStem}b`]
-    this.#nodeOf = memoized((connection) => {
-      const oversight = client.cluster ? { tenure: new Tenure() } : { sentinel: this.#sentinel }
-      return new RedisNode(connection, oversight, keyStem)
-    })
+    this.#nodeOf = memoized(
+      (connection) => new RedisNode(connection, keyStem, this.#sentinel, this.#cluster !== undefined),
+    )
     if (client.cluster) {
       this.#cluster = client.cluster
+      this.#database = client.cluster.database
       this.isSharded = true
     } else {
       this.#sentinel = client.sentinel && new SentinelLease(client.sentinel, client.connection)
@@ -53,56 +47,32 @@ export class Router {
   }
 
   /** Some hosted services are sharded behind one address. Every process asks the same way, so all agree. */
-  prepare(): Promise<void> {
-    const probe = async (): Promise<void> => {
-      const command = ['eval', 'return 0', '2', ...this.#probeKeys]
-      const reply = await orError((this.#single as RedisNode).connection.send([command])[0])
-      if (reply instanceof Error && !/CROSSSLOT/.test(reply.message)) throw reply
-      this.isSharded = reply instanceof Error
-    }
-    this.#preparing ??= probe().finally(() => {
-      this.#preparing = undefined
-    })
-    return this.#preparing
-  }
+  readonly prepare = oneAtATime(async (): Promise<void> => {
+    const reply = await ask((this.#single as RedisNode).connection, ['eval', 'return 0', '2', ...this.#probeKeys])
+    if (reply instanceof Error && !/CROSSSLOT/.test(reply.message)) throw reply
+    this.isSharded = reply instanceof Error
+  })
 
   /** The number of the selected database. It is asked for once, behind any `SELECT` that the client has queued. */
-  database(): Promise<number> {
-    const ask = async (): Promise<number> => {
-      if (this.#cluster) return this.#cluster.database
-      if (this.isSharded === undefined) await this.prepare()
-      return (this.#single as RedisNode).connection.database()
-    }
-    this.#database ??= ask().catch((error) => {
-      this.#database = undefined
-      throw error
-    })
+  readonly database = oneAtATime(async (): Promise<number> => {
+    if (this.isSharded === undefined) await this.prepare()
+    this.#database ??= await (this.#single as RedisNode).connection.database()
     return this.#database
-  }
+  })
 
   /** The address of the slot's primary. Empty without Cluster, and while the client knows of none. */
   shardOf(slot: number): string {
     return this.#cluster?.addressOf(slot) ?? ''
   }
 
-  runOne(call: Call): Promise<Reply> {
-    return this.#single ? this.#single.run([call]).then(firstReply) : this.runAll([call]).then(([reply]) => reply)
+  /** Calls made in one turn share a write to each node. Rejects if the reply is an error. */
+  runOne(call: Call, slot?: number): Promise<Reply> {
+    if (this.#single) return this.#single.run(call).then(unlessError)
+    return this.#route(this.#cluster as ClusterAccess, call, slot ?? slotOf(call.keys[0]))
   }
 
-  async runAll(calls: readonly Call[]): Promise<Reply[]> {
-    if (this.#single) {
-      const answer = await this.#single.run(calls)
-      return calls.map((_, index) => replyAt(answer, index))
-    }
-    for (const call of calls) call.slot ??= slotOf(call.keys[0])
-    const replies = new Array<Reply>(calls.length)
-    await this.#route(
-      calls,
-      calls.map((_, position) => position),
-      replies,
-      0,
-    )
-    return replies
+  runAll(calls: readonly Call[]): Promise<Reply[]> {
+    return Promise.all(calls.map((call) => this.runOne(call)))
   }
 
   /** Undefined while the client knows of no owner. */
@@ -115,82 +85,50 @@ export class Router {
     if (connection) this.#nodeOf(connection).post(command)
   }
 
-  primaries(): (Connection | undefined)[] {
-    return this.#cluster?.primaries().map(this.#cluster.connectionTo) ?? [this.#single?.connection]
+  /** Each primary's reply to `INFO`, or its error as text. */
+  infoOfAll(...sections: string[]): Promise<string[]> {
+    const all = this.#cluster?.primaries().map(this.#cluster.connectionTo) ?? [this.#single?.connection]
+    return Promise.all(all.map(async (one) => String(one && (await ask(one, ['info', ...sections])))))
   }
 
   close(): void {
     this.#sentinel?.close()
   }
 
-  async #route(calls: readonly Call[], positions: number[], replies: Reply[], hops: number): Promise<void> {
-    const groups = groupBy(positions, (position) => this.shardOf(calls[position].slot as number))
-    await Promise.all([...groups].map(([address, group]) => this.#sendTo(address, false, calls, group, replies, hops)))
-  }
-
-  async #sendTo(
-    address: string,
-    asking: boolean,
-    calls: readonly Call[],
-    positions: number[],
-    replies: Reply[],
-    hops: number,
-  ): Promise<void> {
-    if (hops > MAX_REDIRECTIONS) throw new Error('The cluster has no primary for a slot, or keeps redirecting')
-    const startOver = async (group: number[]): Promise<void> => {
+  async #route(cluster: ClusterAccess, call: Call, slot: number): Promise<Reply> {
+    let importer: string | undefined
+    for (let hops = 0; hops <= MAX_REDIRECTIONS; hops++) {
+      const address = importer ?? this.shardOf(slot)
+      const connection = cluster.connectionTo(address)
+      let reply: Reply | undefined
+      try {
+        reply = connection && (await this.#nodeOf(connection).run(call, slot, importer !== undefined))
+      } catch {
+        // The node may have failed over.
+      }
+      if (reply && !(reply.value instanceof Error)) return reply
+      const error = reply?.value as Error | undefined
+      importer = error && hasCode(error, 'ASK ') ? cluster.translate(error.message.split(' ')[2]) : undefined
+      if (importer) continue
+      const isPassing =
+        hasCode(error, 'MOVED') || hasCode(error, 'READONLY') || (hasCode(error, 'TRYAGAIN') && !call.failsOnTryAgain)
+      if (error && !isPassing) throw error
       if (hops > 0) await sleep(2 ** hops)
-      await this.#rediscover(address, calls[group[0]].keys[0])
-      await this.#route(calls, group, replies, hops + 1)
+      await this.#rediscover(cluster, address, call.keys[0])
     }
-    const cluster = this.#cluster as ClusterAccess
-    const connection = cluster.connectionTo(address)
-    if (!connection) return startOver(positions)
-    let answer: Answer
-    try {
-      answer = await this.#nodeOf(connection).run(
-        positions.map((at) => (asking ? { ...calls[at], asking } : calls[at])),
-      )
-    } catch {
-      return startOver(positions)
-    }
-
-    const redirections = new Map<number, string>()
-    for (let index = 0; index < positions.length; index++) {
-      const position = positions[index]
-      const reply = answer.replies[index]
-      if (!(reply instanceof Error)) replies[position] = replyAt(answer, index)
-      else if (hasCode(reply, 'ASK ')) redirections.set(position, cluster.translate(reply.message.split(' ')[2]))
-      else if (hasCode(reply, 'TRYAGAIN') && calls[position].failsOnTryAgain) throw reply
-      else if (['MOVED', 'TRYAGAIN', 'READONLY'].some((code) => hasCode(reply, code))) redirections.set(position, '')
-      else throw reply
-    }
-    if (redirections.size === 0) return
-    const groups = groupBy([...redirections.keys()], (position) => redirections.get(position) as string)
-    await Promise.all(
-      [...groups].map(([next, group]) =>
-        next ? this.#sendTo(next, true, calls, group, replies, hops + 1) : startOver(group),
-      ),
-    )
+    throw new Error('The cluster has no primary for a slot, or keeps redirecting')
   }
 
   /** The client may keep a command for a dead node for ever, so wait for it only briefly. */
-  #rediscover(address: string, key: string): Promise<unknown> {
-    let waiting = this.#rediscovering.get(address)
-    if (!waiting) {
-      const learned = (this.#cluster as ClusterAccess).rediscover(key).catch(ignore)
-      waiting = Promise.race([learned, sleep(REDISCOVERY_WAIT_MS, false)]).then(() =>
-        this.#rediscovering.delete(address),
-      )
-      this.#rediscovering.set(address, waiting)
-    }
-    return waiting
+  #rediscover(cluster: ClusterAccess, address: string, key: string): Promise<unknown> {
+    return getOrAdd(this.#rediscovering, address, () => {
+      const waiting = Promise.race([cluster.rediscover(key).catch(ignore), sleep(REDISCOVERY_WAIT_MS, false)])
+      return waiting.then(() => this.#rediscovering.delete(address))
+    })
   }
 }
 
-function replyAt({ replies, stamp, now }: Answer, index: number): Reply {
-  const value = replies[index]
-  if (value instanceof Error) throw value
-  return { value, stamp, now }
+function unlessError(reply: Reply): Reply {
+  if (reply.value instanceof Error) throw reply.value
+  return reply
 }
-
-const firstReply = (answer: Answer): Reply => replyAt(answer, 0)

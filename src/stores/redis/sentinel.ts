@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks'
 import { clearTimeout, setTimeout } from '../../base/real-timers.ts'
-import { type Connection, ignore, type OwnConnection, orError, type SentinelAccess } from './clients/types.ts'
+import { ask, type Connection, ignore, type OwnConnection, type SentinelAccess } from './clients/types.ts'
 import { infoField, isWithheld } from './info.ts'
 
 const LEASE_MS = 500
@@ -93,7 +93,7 @@ export class SentinelLease {
   }
 
   async #describeServer(): Promise<[info: unknown, address: string | undefined]> {
-    const info = await orError(this.#primary.send([['info', 'server', 'replication']])[0])
+    const info = await ask(this.#primary, ['info', 'server', 'replication'])
     return [info, this.#access.connectedTo()]
   }
 

@@ -5,8 +5,8 @@ import type { Command } from './clients/types.ts'
 import { hasCode } from './info.ts'
 import { Keys } from './keys.ts'
 import type { Script } from './lua/script.ts'
-import type { Call } from './node.ts'
-import type { Reply, Router } from './router.ts'
+import type { Call, Reply } from './node.ts'
+import type { Router } from './router.ts'
 
 /** What the parts of one session share: the way to the keys of its prefix. */
 export class Server {
@@ -67,20 +67,24 @@ export class Server {
     if (!(this.known ?? (await this.prepare())).layout.isSharded)
       return read(await this.router.runOne(toCall(items, keys)), items)
 
-    const runGrouped = async (groupOf: (position: number) => unknown): Promise<R[]> => {
-      const groups = [...groupBy(keys.keys(), groupOf).values()]
-      const calls = groups.map((group) => ({ ...toCall(pick(items, group), pick(keys, group)), failsOnTryAgain: true }))
-      const results = new Array<R>(keys.length)
-      for (const [index, reply] of (await this.router.runAll(calls)).entries())
-        for (const [at, result] of read(reply, pick(items, groups[index])).entries())
-          results[groups[index][at]] = result
-      return results
+    const results = new Array<R>(keys.length)
+    const run = async (slot: number, positions: readonly number[]): Promise<void> => {
+      const group = pick(items, positions)
+      const { script, keys: own, args } = toCall(group, pick(keys, positions))
+      try {
+        const found = read(await this.router.runOne({ script, keys: own, args, failsOnTryAgain: true }, slot), group)
+        for (let at = 0; at < found.length; at++) results[positions[at]] = found[at]
+      } catch (error) {
+        // A migrating slot refuses a command for several keys, before it has changed any.
+        const byKey = groupBy(positions, (position) => keys[position])
+        if (!hasCode(error, 'TRYAGAIN') || byKey.size === 1) throw error
+        await Promise.all(Array.from(byKey.values(), (sharing) => run(slot, sharing)))
+      }
     }
-    return runGrouped((position) => slotOf(keys[position])).catch((error) => {
-      // A migrating slot refuses a command for several keys. Every call is safe to run twice.
-      if (!hasCode(error, 'TRYAGAIN')) throw error
-      return runGrouped((position) => keys[position])
-    })
+    const running: Promise<unknown>[] = []
+    for (const [slot, positions] of groupBy(keys.keys(), (at) => slotOf(keys[at]))) running.push(run(slot, positions))
+    await Promise.all(running)
+    return results
   }
 }
 

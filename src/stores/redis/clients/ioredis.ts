@@ -189,7 +189,7 @@ function ownConnection(model: IoRedis, overrides: object, onLost: () => void): O
 }
 
 function clusterAccess(cluster: IoCluster): NonNullable<Client['cluster']> {
-  const addressOf = ({ options }: IoRedis): string => `${options.host}:${options.port}`
+  const addressOf = memoized(({ options }: IoRedis): string => `${options.host}:${options.port}`)
   const send = rawSender(cluster)
   return {
     database: Number(cluster.options.redisOptions?.db ?? 0),

@@ -1,3 +1,5 @@
+import { getOrAdd } from '../../../base/group.ts'
+
 export type Command = readonly (string | Buffer)[]
 
 /** A connection of the user's client to one server. It applies no key prefix, and gives strings as Buffers. */
@@ -71,8 +73,20 @@ export const orError = (reply: Promise<unknown>): Promise<unknown> => reply.catc
 
 export function memoized<K extends object, V>(make: (key: K) => V): (key: K) => V {
   const made = new WeakMap<K, V>()
-  return (key) => {
-    if (!made.has(key)) made.set(key, make(key))
-    return made.get(key) as V
+  return (key) => getOrAdd(made, key, make)
+}
+
+/** Callers join the run that is under way, if there is one. */
+export function oneAtATime<T>(task: () => Promise<T>): () => Promise<T> {
+  let running: Promise<T> | undefined
+  return () => {
+    running ??= task().finally(() => {
+      running = undefined
+    })
+    return running
   }
 }
+
+/** Sends one command, and gives an error as its reply. */
+export const ask = (connection: Connection, command: Command): Promise<unknown> =>
+  orError(connection.send([command])[0])

@@ -1,17 +1,19 @@
 import { STAMP_BYTES } from './format.ts'
 
 /**
- * A Cluster node's hold on its slots, from `CLUSTER NODES`.
+ * The slots that a Cluster node owns, from `CLUSTER NODES`.
  *
  * A slot can migrate away, lose an invalidation in a failover there, and come back with records that bear this node's
  * stamp. Gaining slots from a newer owner raises the node's configuration epoch, so the epoch is made part of the stamp.
  */
-export class Tenure {
+export class OwnedSlots {
   #epoch = 0
   #highestEpoch = 0
   /** Undefined where the command is withheld. */
   #ranges: (readonly [from: number, to: number])[] | undefined
   #slots = ''
+  /** Kept, since every call asks twice. */
+  #last = { varied: 0, text: '00000000' }
 
   /** Returns whether the node's slots have changed, or begun or ceased to migrate. */
   learn(nodes: string): boolean {
@@ -37,6 +39,9 @@ export class Tenure {
   /** The epoch rises only when an import ends, so a slot that is still arriving has a stamp of its own. */
   vary(stamp: string, isImporting: boolean): string {
     const varied = Number.parseInt(stamp, 16) + (isImporting ? -1 - this.#highestEpoch : this.#epoch)
-    return Number.isNaN(varied) ? stamp : (varied >>> 0).toString(16).padStart(STAMP_BYTES, '0')
+    if (Number.isNaN(varied)) return stamp
+    if (varied !== this.#last.varied)
+      this.#last = { varied, text: (varied >>> 0).toString(16).padStart(STAMP_BYTES, '0') }
+    return this.#last.text
   }
 }

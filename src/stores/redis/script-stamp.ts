@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto'
 import slotOf from 'cluster-key-slot'
-import { type Command, type Connection, orError } from './clients/types.ts'
+import { ask, type Command, type Connection } from './clients/types.ts'
 import { hasCode, isRedirection } from './info.ts'
 import { plainScript, type Script } from './lua/script.ts'
-import type { Tenure } from './tenure.ts'
+import type { OwnedSlots } from './owned-slots.ts'
 
 const MAX_KEYS_CONSIDERED = 16_384
 const MAX_KEYS_ASKED = 64
@@ -13,9 +13,10 @@ const READ_NAME = "return redis.call('HGET', KEYS[1], 'witness') or ''"
 /**
  * Replies with the stamp if the key names this script. Given the name that it replaces, it first draws a new stamp;
  * so does a copy that the client sends again, which may load the script into a server that has rolled back.
- * The idle `HDEL` makes a replica refuse the script, and lets it write on a full server.
+ * The idle `HDEL` makes a replica refuse the script, and lets it write on a full server. Every release must have this very
+ * text, since processes find the script by its hash.
  */
-const witnessScript = (name: string): Script =>
+const markerScript = (name: string): Script =>
   plainScript(`
 redis.call('HDEL', KEYS[1], '')
 local named = redis.call('HGET', KEYS[1], 'witness') or ''
@@ -31,33 +32,33 @@ return named == '${name}' and redis.call('HGET', KEYS[1], 'stamp')`)
  * The stamp of a server that gives no replication id.
  *
  * A key cannot prove that the data is current, since it rolls back with the data. The script cache can, since it is
- * neither saved nor replicated. So the key holds a random stamp and names a script, the witness, that was loaded along
+ * neither saved nor replicated. So the key holds a random stamp and names a script, the marker, that was loaded along
  * with it. The stamp counts while the server still knows that script; otherwise the first process to notice draws
  * another. Processes can therefore come, go and reconnect without emptying the cache.
  */
-export class Witness {
+export class ScriptStamp {
   readonly #connection: Connection
   readonly #keyStem: string
-  readonly #tenure: Tenure | undefined
+  readonly #slots: OwnedSlots | undefined
   #name: string | undefined
   #distrustedName: string | undefined
 
-  constructor(connection: Connection, keyStem: string, tenure: Tenure | undefined) {
+  constructor(connection: Connection, keyStem: string, slots: OwnedSlots | undefined) {
     this.#connection = connection
     this.#keyStem = keyStem
-    this.#tenure = tenure
+    this.#slots = slots
   }
 
   /** Gives the stamp, and a command that replies with it for as long as it counts. */
   async establish(): Promise<{ stamp: string; check: Command }> {
     for (let race = 0; race < MAX_RACES; race++) {
       const { key, named } = await this.#findKey()
-      const checkOf = (name: string): Command => ['evalsha', witnessScript(name).sha, '1', key]
+      const checkOf = (name: string): Command => ['evalsha', markerScript(name).sha, '1', key]
       let name = named
-      let reply = named && named !== this.#distrustedName ? await this.#ask(checkOf(named)) : undefined
+      let reply = named && named !== this.#distrustedName ? await ask(this.#connection, checkOf(named)) : undefined
       if (reply === undefined || hasCode(reply, 'NOSCRIPT')) {
         name = randomBytes(12).toString('hex')
-        reply = await this.#ask(['eval', witnessScript(name).source, '1', key, named])
+        reply = await ask(this.#connection, ['eval', markerScript(name).source, '1', key, named])
       }
       if (reply instanceof Error) throw reply
       if (!reply) continue
@@ -76,16 +77,12 @@ export class Witness {
   async #findKey(): Promise<{ key: string; named: string }> {
     for (let number = 0, asked = 0; number < MAX_KEYS_CONSIDERED && asked < MAX_KEYS_ASKED; number++) {
       const key = `${this.#keyStem}stamp${number}`
-      if (this.#tenure?.lacks(slotOf(key))) continue
+      if (this.#slots?.lacks(slotOf(key))) continue
       asked++
-      const reply = await this.#ask(['eval', READ_NAME, '1', key])
+      const reply = await ask(this.#connection, ['eval', READ_NAME, '1', key])
       if (!(reply instanceof Error)) return { key, named: String(reply) }
-      if (!this.#tenure || !isRedirection(reply)) throw reply
+      if (!this.#slots || !isRedirection(reply)) throw reply
     }
     throw new Error('The Cluster node owns no slot that could hold its stamp')
-  }
-
-  #ask(command: Command): Promise<unknown> {
-    return orError(this.#connection.send([command])[0])
   }
 }
