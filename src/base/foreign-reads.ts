@@ -2,7 +2,7 @@
 import { processLoads, shared } from './node-runtime.ts'
 
 /** A framework's cached functions run in a context of their own, and hear of each read of a user's entry through this. */
-export const framework: { noteRead: (() => void) | undefined } = shared('framework', () => ({ noteRead: undefined }))
+export const framework: { noteRead?: (mayBeNearHit: boolean) => void } = shared('framework', () => ({}))
 
 /**
  * Tells the loads that the caller is part of about a read that only the cache `owner`, if any, can follow. Those of every

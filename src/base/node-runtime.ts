@@ -85,10 +85,15 @@ export function nodeRuntime(followsFakeClock = true): Runtime {
   return {
     now: followsFakeClock ? () => globalThis.performance.now() : () => performance.now(),
     followsFakeClock,
-    random: () => Math.random(),
+    // Next.js fails a page whose prerender draws a random number.
+    random: () => noContext.runInAsyncScope(Math.random),
     uniqueId() {
       const serial = idCount++ % 36 ** 2
-      if (serial === 0) idStem = randomBytes(8).toString('base64url').slice(0, 10)
+      if (serial === 0)
+        idStem = noContext
+          .runInAsyncScope(() => randomBytes(8))
+          .toString('base64url')
+          .slice(0, 10)
       return idStem + serial.toString(36).padStart(2, '0')
     },
     timer: timerOn(followsFakeClock ? globalThis : ({ setTimeout, clearTimeout } as Timers)),

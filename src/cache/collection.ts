@@ -221,7 +221,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
 
   /** Notes a read, and finds the load that inherits from it. */
   parent(): Parent | undefined {
-    if (framework.noteRead && (!this.policy.isInline || this.name === KEYS)) framework.noteRead()
+    if (framework.noteRead && (!this.policy.isInline || this.name === KEYS)) framework.noteRead(!!this.state.near)
     return this.currentLoad()
   }
 

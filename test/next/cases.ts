@@ -225,13 +225,17 @@ export async function testApplication(config, kinds = ['static', 'nested', 'dyna
     await warm('/draft/asked', 'draft-asked', 'published')
   })
 
-  test('a cached function that reads through the cache is not stored, which is reported', async (t) => {
-    await warm('/collection/entry', 'entry')
-    origin.set('entry', 'new')
-    await otherProgram(t).invalidateKey('entry')
-    assert.deepEqual(await both('/collection/entry'), ['new', 'new'])
-    assert.match(one.log(), /NOT_STORED.*'use cache' function read a collection/)
-  })
+  for (const how of ['cached', 'unstable', 'enclosed', 'direct']) {
+    test(`${how}: what reads through the cache is not stored, which is reported`, async (t) => {
+      const id = `${how}-entry`
+      // By then each instance has a near copy, which a new page can be built from without waiting.
+      for (let round = 0; round < 3; round++) await warm(`/collection/${id}-${round}`, id)
+      origin.set(id, 'new')
+      await otherProgram(t).invalidateKey(id)
+      assert.deepEqual(await both(`/collection/${id}-2`), ['new', 'new'])
+      assert.match(one.log(), /NOT_STORED.*read a collection/)
+    })
+  }
 
   test('another program can expire a tag through the cache', async (t) => {
     const cache = otherProgram(t)

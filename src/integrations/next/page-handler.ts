@@ -1,7 +1,9 @@
 import { extensionOf } from '../../cache/extension.ts'
 import type { Cache } from '../../contract/api.ts'
 import { type Build, buildAt } from './build-files.ts'
+import { collectionReads } from './collection-reads.ts'
 import { rendersOf } from './open.ts'
+import { DO_NOT_STORE } from './queries.ts'
 import { type Fence, graceOf, isDue, type Key, type Lookup, localTime } from './renders.ts'
 import { isUserTag, keyOf } from './tags.ts'
 
@@ -20,6 +22,7 @@ interface GetContext {
   readonly revalidate?: number | false | undefined
   readonly tags?: string[] | undefined
   readonly softTags?: string[] | undefined
+  readonly fetchUrl?: string | undefined
 }
 
 interface SetContext {
@@ -74,6 +77,7 @@ const expiredPage = (): Page => ({
 export function cacheHandler(cache: Cache): new (context: HandlerContext) => PageCacheHandler {
   const extension = extensionOf(cache)
   const renders = rendersOf(extension)
+  const reads = collectionReads(extension)
   /** After a render fails, Next.js stores the page that it was served again. */
   const receipts = new WeakMap<object, string>()
 
@@ -85,6 +89,8 @@ export function cacheHandler(cache: Cache): new (context: HandlerContext) => Pag
     #fence: Promise<Fence> | undefined
     /** The keys that Next.js may be rendering, with tags that their `set` will not name. */
     #expected: Map<string, readonly string[]> | undefined
+    /** By key, what ends each running call of `unstable_cache`. */
+    #calls: Map<string, () => boolean> | undefined
 
     constructor(context: HandlerContext) {
       this.#context = context
@@ -92,6 +98,7 @@ export function cacheHandler(cache: Cache): new (context: HandlerContext) => Pag
 
     async get(cacheKey: string, context: GetContext): Promise<Page | null> {
       const { kind, softTags: paths = [], tags } = context
+      if (kind !== 'IMAGE' && kind !== 'PAGES') reads.watch()
       const key = this.#keyOf(cacheKey, kind)
       const isOld = (page: Page): boolean => isDue(page.lastModified, lifeOf(page, context))
       const lookup = await renders.read<Page>(key, { paths, tags, isDue: isOld })
@@ -103,6 +110,10 @@ export function cacheHandler(cache: Cache): new (context: HandlerContext) => Pag
         const gathered = kind === 'FETCH' ? lookup.tags.filter(isUserTag).slice(0, MAX_GATHERED_TAGS) : []
         this.#expected ??= new Map()
         this.#expected.set(cacheKey, [...paths, ...gathered])
+        if (context.fetchUrl?.startsWith('unstable_cache')) {
+          this.#calls ??= new Map()
+          if (!this.#calls.has(cacheKey)) this.#calls.set(cacheKey, reads.beginCall(paths))
+        }
         this.#fence ??= renders.fence()
         await this.#fence
       }
@@ -120,13 +131,15 @@ export function cacheHandler(cache: Cache): new (context: HandlerContext) => Pag
       const expected = this.#expected?.get(cacheKey)
       const fence = kind === 'IMAGE' ? await renders.fence() : expected ? await this.#fence : this.#earlierFence
       const header = value?.headers?.[TAGS_HEADER]
+      const pageTags = typeof header === 'string' ? header.split(',') : []
+      const hasReadCollection = this.#calls?.get(cacheKey)?.() || reads.wasReadFor(pageTags, fence?.at ?? 0)
       const receipt = value && receipts.get(value)
       const payload: Page = { lastModified: Math.floor(localTime()), value: storable(value), cacheControl }
       const result = {
         key: this.#keyOf(cacheKey, kind),
         id: extension.runtime.detached(extension.runtime.uniqueId),
         payload,
-        tags: [...tags, ...(expected ?? []), ...(typeof header === 'string' ? header.split(',') : []), receipt ?? ''],
+        tags: [...tags, ...(expected ?? []), ...pageTags, receipt ?? '', hasReadCollection ? DO_NOT_STORE : ''],
         expireSeconds: cacheControl?.expire,
         isForced: !expected && kind !== 'IMAGE',
       }

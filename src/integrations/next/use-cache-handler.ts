@@ -2,7 +2,7 @@ import { buffer } from 'node:stream/consumers'
 import { LRUCache } from 'lru-cache'
 import { extensionOf } from '../../cache/extension.ts'
 import type { Cache } from '../../contract/api.ts'
-import { watchCachedFunctions } from './cached-functions.ts'
+import { collectionReads } from './collection-reads.ts'
 import { rendersOf } from './open.ts'
 import { type Fence, graceOf, isDue } from './renders.ts'
 import { isPathTag, keyOf, receiptTag } from './tags.ts'
@@ -51,12 +51,7 @@ export function useCacheHandler(cache: Cache): UseCacheHandler {
   /** By a request's list of soft tags. Its later renders may join its earlier ones, so they share the first fence. */
   const fences = new WeakMap<object, Promise<Fence>>()
   const sets = new Map<string, Promise<void>>()
-  let isWatching = false
-
-  function watch(): void {
-    if (!isWatching) watchCachedFunctions(extension)
-    isWatching = true
-  }
+  const reads = collectionReads(extension)
 
   async function expect(name: string, paths: readonly string[]): Promise<void> {
     const fence = fences.get(paths) ?? renders.fence()
@@ -80,7 +75,7 @@ export function useCacheHandler(cache: Cache): UseCacheHandler {
 
   return {
     async get(cacheKey, softTags = []) {
-      watch()
+      reads.watch()
       await sets.get(cacheKey)
       const key = keyOf(cacheKey, build)
       const lookup = await renders.read<Payload>(key, { paths: softTags, isDue: isOld })
@@ -95,7 +90,7 @@ export function useCacheHandler(cache: Cache): UseCacheHandler {
       return { ...times, revalidate, tags, value: streamOf(bytes) }
     },
     set(cacheKey, pendingEntry) {
-      watch()
+      reads.watch()
       // A render that failed has already shown its error to the request.
       const set = store(cacheKey, pendingEntry)
         .catch(() => {})
