@@ -67,3 +67,11 @@ async function agreesUnderLoad(t, flags) {
 
 test('two instances of the example agree with the database under load', (t) => agreesUnderLoad(t, []))
 test('so they do with Redis', (t) => agreesUnderLoad(t, ['--redis']))
+
+test("the comparison counts the database's work, and finds no stale read", () => {
+  const compare = ['--import', 'tsx', 'examples/blog/compare.ts', '--requests', '500']
+  const { status, stdout } = spawnSync(process.execPath, compare, { encoding: 'utf8', stdio: [0, 'pipe', 2] })
+  assert.equal(status, 0)
+  assert.match(stdout, /Stale reads +0 +0\n/)
+  assert.match(stdout, /CPU, ms +[1-9][\d,]* +[1-9]/)
+})
