@@ -7,6 +7,7 @@ import { startPostgres } from '../../test/support/postgres.ts'
 import { postgresProgram } from '../../test/support/programs.ts'
 import { startRedis } from '../../test/support/redis.ts'
 import { show } from '../harness/numbers.ts'
+import { type Bar, chartOf } from './chart.ts'
 import { compare, type Figures } from './compare.ts'
 import { environment, type Lane, ROOT, run, SCRATCH, startLane } from './lane.ts'
 import { APPLICATIONS } from './mixes.ts'
@@ -24,6 +25,7 @@ const { values: flags, positionals } = parseArgs({
     'no-redis': { type: 'boolean' },
     'no-cache': { type: 'boolean' },
     profile: { type: 'boolean' },
+    chart: { type: 'string' },
   },
 })
 const names = positionals.length > 0 ? positionals : Object.keys(APPLICATIONS)
@@ -78,7 +80,7 @@ function rowOf(name: string, processes: number, [plain, cached]: Figures[]): str
   return `| ${[name, processes, ...figures, ...own].join(' | ')} |`
 }
 
-async function measure(name: string, processes: number): Promise<string> {
+async function measure(name: string, processes: number): Promise<Figures[]> {
   const { requests, roles, mix } = APPLICATIONS[name]
   const { dump, facts } = await seed(name)
   const redis = processes > 1 && !flags['no-redis'] ? await startRedis() : undefined
@@ -95,7 +97,7 @@ async function measure(name: string, processes: number): Promise<string> {
     for (const lane of profiled) await printProfile(lane)
     if (flags.profile)
       writeFileSync(join(SCRATCH, `${name}-statements.json`), JSON.stringify(await lanes.at(-1)?.statements()))
-    return rowOf(name, processes, figures)
+    return figures
   } finally {
     await Promise.all([...lanes.map((lane) => lane.stop()), redis?.stop()])
   }
@@ -106,4 +108,13 @@ console.log(
   "| Application | Processes | PostgreSQL's CPU, ms a request | Application's CPU, ms a request | Memory, MB a process | Requests a second | Hits | The cache's own connections, of plain PostgreSQL's CPU |",
 )
 console.log(`|${' --- |'.repeat(8)}`)
-for (const name of names) for (const processes of counts) console.log(await measure(name, processes))
+const bars: Bar[] = []
+for (const name of names) {
+  for (const processes of counts) {
+    const figures = await measure(name, processes)
+    const [plain, cached] = figures
+    console.log(rowOf(name, processes, figures))
+    if (cached) bars.push({ title: APPLICATIONS[name].title, processes, share: cached.serverMs / plain.serverMs })
+  }
+}
+if (flags.chart) writeFileSync(flags.chart, chartOf(bars))

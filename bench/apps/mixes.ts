@@ -17,6 +17,7 @@ export interface Mix {
 }
 
 export interface Application {
+  readonly title: string
   /** How many requests are measured. Half as many warm each process up. */
   readonly requests: number
   /** Roles that the install must name, since they cannot read every row. */
@@ -150,9 +151,9 @@ function directus({ reader, editor }: { reader: string; editor: string }): Mix {
 }
 
 export const APPLICATIONS: Record<string, Application> = {
-  'better-auth': { requests: 2_000, mix: betterAuth },
-  strapi: { requests: 1_000, mix: strapi },
-  postgraphile: { requests: 4_000, roles: ['app'], mix: postgraphile },
-  payload: { requests: 1_000, mix: payload },
-  directus: { requests: 800, mix: directus },
+  'better-auth': { title: 'better-auth', requests: 2_000, mix: betterAuth },
+  strapi: { title: 'Strapi', requests: 1_000, mix: strapi },
+  postgraphile: { title: 'PostGraphile', requests: 4_000, roles: ['app'], mix: postgraphile },
+  payload: { title: 'Payload', requests: 1_000, mix: payload },
+  directus: { title: 'Directus', requests: 800, mix: directus },
 }
