@@ -294,13 +294,33 @@ test('OpenTelemetry, with each of its options, changes no answer', async (t) => 
 })
 
 test('a schema or role can be dropped as soon as its tables or grants are gone', async (t) => {
-  const { client } = await stage(
-    t,
-    `CREATE ROLE leaver; CREATE ROLE auditor; CREATE SCHEMA old; GRANT ALL ON SCHEMA old TO leaver, auditor; CREATE TABLE stays ();
-    CREATE TABLE old.notes (id int); ALTER TABLE old.notes OWNER TO leaver; GRANT SELECT ON stays, old.notes TO auditor`,
-  )
+  const owned = (name) => `CREATE ROLE ${name}; CREATE SCHEMA ${name}; GRANT ALL ON SCHEMA ${name} TO PUBLIC;
+    CREATE TABLE ${name}.notes (id int); ALTER TABLE ${name}.notes OWNER TO ${name}; GRANT SELECT ON ${name}.notes TO auditor`
+  const { client } = await stage(t, `CREATE ROLE auditor; ${['dropped', 'in_block', 'moved'].map(owned).join(';')}`)
   const left = "SELECT FROM pg_shdepend WHERE refobjid = 'auditor'::regrole AND objid::regclass::text LIKE '%.log'"
   assert.equal((await client.query(left)).rowCount, 1)
-  const steps = ['DROP TABLE old.notes', 'DROP SCHEMA old', 'DROP ROLE leaver', 'REVOKE ALL ON stays FROM auditor']
-  for (const text of [...steps, 'DROP ROLE auditor']) await client.query(text)
+  for (const [name, ...steps] of [
+    ['dropped', 'DROP TABLE dropped.notes'],
+    ['in_block', 'DO $$ BEGIN DROP TABLE in_block.notes; END $$'],
+    ['moved', 'ALTER TABLE moved.notes OWNER TO postgres', 'ALTER TABLE moved.notes SET SCHEMA public'],
+  ])
+    for (const text of [...steps, `DROP SCHEMA ${name}`, `DROP ROLE ${name}`]) await client.query(text)
+  for (const text of ['REVOKE ALL ON notes FROM auditor', 'DROP ROLE auditor']) await client.query(text)
+})
+
+test('what a role read while another program had briefly given it a right is not kept', async (t) => {
+  const { url, client, hits, plain } = await stage(
+    t,
+    `${BLOG}; CREATE ROLE visitor; CREATE ROLE staff; GRANT SELECT ON users TO staff; GRANT SELECT ON posts TO visitor`,
+  )
+  await client.query('SET ROLE visitor')
+  await until(() => hits(() => client.query('SELECT title FROM posts WHERE id = 1')))
+  await assert.rejects(client.query(NAME), { code: '42501' })
+  await plain.query('GRANT staff TO visitor')
+  await until(() => hits(() => client.query(NAME)))
+  // A connection reports its counts when it ends, if not sooner.
+  const other = new pg.Client(url)
+  await other.connect()
+  await other.query('REVOKE staff FROM visitor').finally(() => other.end())
+  await until(async () => (await outcome(client.query(NAME))) === '42501')
 })

@@ -44,7 +44,6 @@ const WRITE: Effects = { ...INERT, mayWrite: true }
 /** It runs code that its text does not show. */
 export const OPAQUE: Effects = { ...WRITE, changesSession: true }
 const DDL: Effects = { ...OPAQUE, changesSchema: true }
-const REMOVAL: Effects = { ...DDL, mayOrphan: true }
 export const ANYTHING: Effects = { ...DDL, mayCommit: true }
 
 const INERT_STATEMENTS = words(`VariableShow Listen Unlisten Notify Lock Vacuum CheckPoint Comment Reindex Cluster Index
@@ -52,6 +51,11 @@ const INERT_STATEMENTS = words(`VariableShow Listen Unlisten Notify Lock Vacuum 
 
 /** An update of `pg_settings` is a `SET`. */
 const SETS_SESSION = /set_config|pg_settings/i
+
+const ORPHANS = /\b(drop\s+table|(?<!(delete|update)\s)cascade|revoke|owner\s+to|set\s+schema)\b/i
+
+const withOrphans = (effects: Effects, text: string): Effects =>
+  effects.changesSchema && ORPHANS.test(text) ? { ...effects, mayOrphan: true } : effects
 
 const isSingle = (text: string): boolean => !/;\s*[^\s;]/.test(text)
 
@@ -83,13 +87,13 @@ export function obviousEffectsOf(text: string): Effects | undefined {
 
 /** The most that a text may do which is not parsed. */
 export const worstEffectsOf = (text: string): Effects =>
-  /^[\s(]*(select|with)\b/i.test(text) && isSingle(text) ? OPAQUE : ANYTHING
+  /^[\s(]*(select|with)\b/i.test(text) && isSingle(text) ? OPAQUE : withOrphans(ANYTHING, text)
 
 export function effectsOf(text: string): Effects {
   if (text.length > MAX_PARSED_LENGTH) return worstEffectsOf(text)
   try {
     const all = text === '' ? [] : parse(text).map(effectsOfOne)
-    return all.length === 1 ? all[0] : combine(all)
+    return withOrphans(all.length === 1 ? all[0] : combine(all), text)
   } catch {
     return ANYTHING
   }
@@ -103,7 +107,6 @@ function combine(statements: readonly Effects[]): Effects {
     mayWrite: some('mayWrite'),
     mayCommit: some('mayCommit') || all.some(({ kind }) => kind === 'commit'),
     changesSchema: some('changesSchema'),
-    mayOrphan: some('mayOrphan'),
     changesSession: some('changesSession') || all.some(({ kind }) => kind === 'local'),
   }
 }
@@ -147,14 +150,6 @@ function effectsOfOne(statement: Node): Effects {
       return creation(node.relation)
     case 'CreateTableAsStmt':
       return creation(node.into.rel)
-    case 'DropStmt':
-      return node.concurrent
-        ? ANYTHING
-        : node.removeType === 'OBJECT_TABLE' || node.behavior === 'DROP_CASCADE'
-          ? REMOVAL
-          : DDL
-    case 'GrantStmt':
-      return node.is_grant ? DDL : REMOVAL
     case 'CreatedbStmt':
       return { ...INERT, runsAlone: true }
     case 'CallStmt':

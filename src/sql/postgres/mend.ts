@@ -26,7 +26,10 @@ DECLARE
   -- A migration that waits for this transaction looks for a deadlock after this long, and must not find it waiting in turn.
   patience_ends timestamptz := least(deadline, now() + current_setting('deadlock_timeout')::interval / 2);
   tables regclass[] := ARRAY(SELECT c.oid FROM json_to_recordset(names::json) AS asked(schema name, name name)
-    JOIN pg_namespace n ON nspname = asked.schema JOIN pg_class c ON relnamespace = n.oid AND relname = asked.name);
+    JOIN pg_namespace n ON nspname = asked.schema JOIN pg_class c ON relnamespace = n.oid AND relname = asked.name
+    -- A table that has moved, or has a new owner, has left its function behind.
+    UNION SELECT c.oid FROM pg_trigger g JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid
+    WHERE tgparentid = 0 AND ${isOwnTrigger(schema)} AND (pronamespace <> relnamespace OR proowner <> relowner));
   target regclass;
   changed int := 0;
 BEGIN

@@ -12,7 +12,10 @@ export const SURVEY_FUNCTIONS = ['version_of', 'survey']
 const sumOf = (parts: string): string =>
   `(SELECT coalesce(sum(hashtextextended(part, 0)), 0)::text FROM (${parts}) parts(part))`
 
-/** Roles that own nothing here, are granted nothing and belong to no other cannot change a result. */
+/**
+ * Roles that own nothing here, are granted nothing and belong to no other cannot change a result. A membership or an
+ * attribute that was given and taken back leaves no version behind, and shows only in the server's statistics.
+ */
 const databaseParts = (schema: string): string => `
   WITH mattering(id) AS (
     SELECT refobjid FROM pg_shdepend WHERE refclassid = 1260 AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -20,6 +23,7 @@ const databaseParts = (schema: string): string => `
     UNION SELECT member FROM pg_auth_members UNION SELECT oid FROM pg_roles WHERE rolsuper OR rolbypassrls OR oid < ${FIRST_USER_OID})
   SELECT concat('m', roleid, ' ', member, ' ', xmin) FROM pg_auth_members WHERE roleid IN (SELECT id FROM mattering)
   UNION ALL SELECT concat('r', oid, rolname, rolsuper, rolinherit, rolbypassrls) FROM pg_roles WHERE oid IN (SELECT id FROM mattering)
+  UNION ALL SELECT concat('u', pg_stat_get_tuples_updated('pg_authid'::regclass), ' ', pg_stat_get_tuples_deleted('pg_auth_members'::regclass))
   UNION ALL SELECT concat('g', nspacl, relowner, CASE WHEN relname = 'awake' THEN relacl END, (
       SELECT string_agg(grantee::text, ' ' ORDER BY grantee) FROM pg_attribute, aclexplode(attacl) WHERE attrelid = c.oid AND attname = 'family'))
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relname IN ('log', 'awake') AND nspname = '${schema}'
