@@ -27,10 +27,14 @@ function requestsOf({ same, driver }) {
   }
   /** Takes the callers in turn until each is served its own rows from the cache. */
   async function serves(callers, read = READ) {
-    for (let round = 1; round <= 4; round++) {
+    // The statistics of an earlier change of roles may arrive late, and invalidate every result once more.
+    for (let round = 1, areHits = false; round <= 4 || !areHits; round++) {
+      assert.ok(round <= 8, `Never hits: ${JSON.stringify(callers)}`)
+      areHits = true
       for (const [setUp, seen] of callers) {
         const answer = await request(setUp, read)
-        assert.deepEqual(answer, { seen, isHit: round === 4 || answer.isHit }, JSON.stringify(setUp))
+        assert.equal(answer.seen, seen, JSON.stringify(setUp))
+        areHits &&= answer.isHit
       }
     }
   }
