@@ -37,7 +37,8 @@ export interface Outcome {
   readonly session?: SessionState | undefined
 }
 
-export type ReadCall = Call & Read
+/** All that is needed to answer a read without a connection. */
+export type ReadCall = Read & Pick<Call, 'timeoutMs' | 'delay' | 'serve'>
 
 export interface Call extends Omit<Read, 'statement'> {
   /** Undefined if its text is not known. */

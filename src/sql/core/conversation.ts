@@ -127,7 +127,7 @@ export class Conversation {
     return true
   }
 
-  #read(call: ReadCall, now: number): boolean {
+  #read(call: Call & ReadCall, now: number): boolean {
     const queue = this.#queue
     const open = this.#commits.transaction
     const mayWait = queue.mayWait && !call.isStream
@@ -182,7 +182,12 @@ export class Conversation {
     return waits
   }
 
-  #load(call: ReadCall, decision: Decision & { kind: 'load' }, circumstances: Circumstances, now: number): boolean {
+  #load(
+    call: Call & ReadCall,
+    decision: Decision & { kind: 'load' },
+    circumstances: Circumstances,
+    now: number,
+  ): boolean {
     const { sessions } = this
     const { database } = circumstances
     const session = circumstances.session as Session

@@ -4,7 +4,7 @@ import { within } from '../../base/waits.ts'
 import { READS_NO_TABLE } from '../analysis/plan.ts'
 import { type Effects, INERT, OPAQUE, parser, READ, SETTING } from '../analysis/statement.ts'
 import { words } from '../analysis/tree.ts'
-import type { Call, ReadCall } from './call.ts'
+import type { ReadCall } from './call.ts'
 import { UNPLANNED } from './commits.ts'
 import type { Database } from './database.ts'
 import { type Circumstances, type Decision, decide, type Need } from './decide.ts'
@@ -83,7 +83,7 @@ export function obtain(
   host.runtime.detached(() => within(host.runtime, patienceMs, work, undefined, true).then(resume, () => resume(false)))
 }
 
-export const patienceOf = ({ timeoutMs }: Call): number =>
+export const patienceOf = ({ timeoutMs }: ReadCall): number =>
   Math.min(PATIENCE_MS, (timeoutMs ?? Infinity) * SHARE_OF_TIMEOUT)
 
 /** Hands a call to the pool, and calls `ended`, if given, once it has its outcome. */
@@ -135,7 +135,7 @@ export class Front {
 
   #hold(
     context: CapturedContext,
-    call: Call,
+    call: ReadCall,
     pass: Pass,
     next: (hasCome: boolean, counted: Pass) => void,
   ): (hasCome: boolean) => void {

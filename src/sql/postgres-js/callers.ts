@@ -1,29 +1,37 @@
 /**
- * Says on whose behalf a statement is sent, which the socket cannot tell. It follows only the queries that are made in
- * a loader or in `uncached`. A statement counts for each of those on its connection that it may be.
+ * Ties postgres.js's queries to their exchanges. The socket cannot tell on whose behalf a statement is sent, so queries
+ * that are made in a loader or in `uncached` are looked up by their connection and text.
  */
 import type { RunningLoad } from '../../cache/extension.ts'
-import type { Parameter } from '../analysis/keys.ts'
 import type { Caller, Shared } from '../shared.ts'
-import type { Query, Sql } from './internals.ts'
+import type { Exchange } from './exchange.ts'
+import { beforeSettled, type Query, type Sql } from './internals.ts'
 
 type Method = (...args: unknown[]) => unknown
 type QueryClass = new (strings: unknown, args: [], handler: object) => Query
 type Reserving = Promise<Sql> & { cancel?: unknown; signal?(signal: unknown): unknown }
+/** Takes a query that is to run, and calls `send` unless it answers that itself. */
+type Route = (query: Query, send: Query['handler'], caller: Caller) => void
 
-interface Followed extends Caller {
+interface Followed {
   readonly query: Query
-  isFound: boolean
+  readonly isUncached: boolean
+  /** Until an exchange has taken it. */
+  load: RunningLoad | undefined
 }
+
+/** Tells a pool's connections apart, even those to different hosts. */
+export const connectionId = (processId: number, secret: number): number => processId ^ secret
 
 const located = new WeakSet<object>()
 
 export class Callers {
+  /** The exchange whose reply postgres.js is reading, so the one that answers a query which is settled now. */
+  answering: Exchange | undefined
   readonly #shared: Shared
   readonly #Query: QueryClass
   readonly #handlers = new WeakMap<object, Query['handler']>()
-  /** By the process id of their connection. */
-  readonly #followed = new Map<unknown, Set<Followed>>()
+  readonly #followed = new Map<number, Set<Followed>>()
 
   constructor(shared: Shared, plain: Sql) {
     this.#shared = shared
@@ -31,12 +39,12 @@ export class Callers {
   }
 
   /** Gives a pool, or the `sql` of a transaction or of a reserved connection, whose queries are noted when they run. */
-  readonly watch = (sql: Sql): Sql => {
+  watch(sql: Sql, route?: Route): Sql {
     const wrap = (name: string, wrapper: (plain: Method, args: unknown[]) => unknown): void => {
       const plain = Reflect.get(sql, name)
       if (plain) Reflect.set(sql, name, (...args: unknown[]) => wrapper(plain, args))
     }
-    for (const name of ['unsafe', 'file', 'batch']) wrap(name, (plain, args) => this.#noted(plain(...args)))
+    for (const name of ['unsafe', 'file', 'batch']) wrap(name, (plain, args) => this.#noted(plain(...args), route))
     for (const name of ['begin', 'savepoint']) {
       wrap(name, (plain, given) => {
         const args = Object(given[0]).raw ? [(inner: Sql) => inner(...given)] : given
@@ -47,32 +55,28 @@ export class Callers {
     wrap('reserve', (plain) => {
       const reserving = this.#spoiling(plain() as Reserving)
       const { cancel, signal } = reserving
-      const watched = reserving.then(this.watch)
+      const watched = reserving.then((reserved) => this.watch(reserved))
       return Object.assign(watched, signal && { cancel, signal: (given: unknown) => signal(given) && watched })
     })
     const apply = (_: unknown, __: unknown, args: unknown[]): unknown => {
       const [strings] = args as [TemplateStringsArray]
       // 3.4 keeps four frames of a template's first use for its errors, and this one would push the application's out.
       if (strings?.raw && !located.has(strings) && located.add(strings)) new this.#Query(strings, [], {})
-      return this.#noted(sql(...args))
+      return this.#noted(sql(...args), route)
     }
     return new Proxy<Sql>(sql, { apply })
   }
 
-  find(processId: number | null, text: string, parameters: readonly Parameter[] = []): Caller | undefined {
-    const all = this.#followed.get(processId)
-    if (!all) return undefined
-    const loads = new Set<RunningLoad>()
-    let isUncached = false
-    for (const followed of all) {
+  /** It may take another caller's query of the same text for its own. That only keeps a load from being stored. */
+  identify(exchange: Exchange, connection: number): void {
+    for (const followed of this.#followed.get(connection) ?? []) {
       const { query, load } = followed
-      if ((query.string ?? query.text)?.toWellFormed() !== text) continue
-      isUncached ||= followed.isUncached
-      if (!load || !parameters.every((sent, index) => mayBeSentAs(query.parameters[index], sent))) continue
-      followed.isFound = true
-      loads.add(load)
+      if ((query.string ?? query.build?.().text)?.toWellFormed() !== exchange.request.texts[0]) continue
+      exchange.isUncached ||= followed.isUncached
+      if (exchange.load) continue
+      exchange.load = load
+      followed.load = undefined
     }
-    return { isUncached, load: loads.size > 1 ? allOf([...loads]) : [...loads][0] }
   }
 
   /** A loader that gets no connection must not cache its fallback, which no write would invalidate. */
@@ -83,69 +87,46 @@ export class Callers {
   }
 
   /** postgres.js calls a query's handler in the context of whoever awaits it. */
-  #noted(made: unknown): unknown {
+  #noted(made: unknown, route: Route | undefined): unknown {
     if (!(made instanceof Promise)) return made
     const query = made as unknown as Query
     const plain = query.handler
     let handler = this.#handlers.get(plain)
     if (!handler) {
-      handler = Object.assign((run: Query) => plain(this.#follow(run)), plain)
+      handler = Object.assign((run: Query) => {
+        const caller = this.#shared.caller()
+        if (caller.load || caller.isUncached) this.#follow(run, caller)
+        return route ? route(run, plain, caller) : plain(run)
+      }, plain)
       this.#handlers.set(plain, handler)
     }
     query.handler = handler
     return query
   }
 
-  #follow(run: Query): Query {
-    const { load, isUncached } = this.#shared.caller()
-    if (run.cursorFn || run.parts) load?.doNotStore()
-    if (run.cursorFn || !(load || isUncached)) return run
-    const endings = (run.parts ?? [run]).map((query) => this.#list({ query, load, isUncached, isFound: false }))
-    for (const name of ['resolve', 'reject'] as const) {
-      const plain = run[name]
-      run[name] = (outcome) => {
-        if (endings.splice(0).filter((end) => !end()).length > 0 || name === 'reject') load?.doNotStore()
-        plain.call(run, outcome)
-      }
+  /** Lists it under its connection from when it has one until it is settled. */
+  #follow(query: Query, { load, isUncached }: Caller): void {
+    if (query.cursorFn || query.parts) {
+      load?.doNotStore()
+      return
     }
-    return run
-  }
-
-  /** Lists it under its connection once it has one. The result ends that, and says whether it was found. */
-  #list(followed: Followed): () => boolean {
+    const followed = { query, load, isUncached }
     let state: Query['state'] = null
-    let listedAs: unknown
-    const unlist = (): boolean => {
-      const all = this.#followed.get(listedAs)
-      if (all?.delete(followed) && all.size === 0) this.#followed.delete(listedAs)
-      return followed.isFound
+    let id = 0
+    const unlist = (): void => {
+      const all = this.#followed.get(id)
+      if (all?.delete(followed) && all.size === 0) this.#followed.delete(id)
     }
     const set = (given: NonNullable<Query['state']>): void => {
       unlist()
       state = given
-      listedAs = given.pid
-      this.#followed.set(listedAs, (this.#followed.get(listedAs) ?? new Set()).add(followed))
+      id = connectionId(given.pid, given.secret)
+      this.#followed.set(id, (this.#followed.get(id) ?? new Set()).add(followed))
     }
-    Object.defineProperty(followed.query, 'state', { get: () => state, set })
-    return unlist
+    Object.defineProperty(query, 'state', { get: () => state, set })
+    beforeSettled(query, (rows) => {
+      unlist()
+      if (!rows || query.streaming || this.answering?.load !== load) load?.doNotStore()
+    })
   }
 }
-
-const mayBeSentAs = (value: unknown, sent: Parameter): boolean =>
-  typeof sent !== 'string' || (typeof value !== 'string' && typeof value !== 'number') || `${value}` === sent
-
-const allOf = (loads: readonly RunningLoad[]): RunningLoad => ({
-  get ready() {
-    return loads.some(({ ready }) => ready) ? Promise.all(loads.map(({ ready }) => ready)).then(() => {}) : undefined
-  },
-  dependOnTags(given) {
-    const tags = [...given]
-    for (const load of loads) load.dependOnTags(tags)
-  },
-  dependOnFeed(feed) {
-    for (const load of loads) load.dependOnFeed(feed)
-  },
-  doNotStore() {
-    for (const load of loads) load.doNotStore()
-  },
-})

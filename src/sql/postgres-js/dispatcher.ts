@@ -1,13 +1,9 @@
-/** Gives one connection's requests to the core, in their order. */
+/** Gives one connection's requests to the core in their order, and describes unnamed statements that may be hits. */
 import Denque from 'denque'
-import type { Wire } from '../core/call.ts'
 import type { Conversation } from '../core/conversation.ts'
-import type { Front } from '../core/reads.ts'
 import type { Statement } from '../core/statements.ts'
-import { isRead } from '../core/statements.ts'
 import type { Shared } from '../shared.ts'
-import type { Callers } from './callers.ts'
-import type { Exchange } from './exchange.ts'
+import type { Exchange, Line } from './exchange.ts'
 import type { Description, Prepared } from './request.ts'
 
 const MAX_TYPINGS = 16
@@ -15,114 +11,75 @@ const MAX_TYPINGS = 16
 /** Those of unnamed statements, by the types of their parameters. A read's go with its plan when the schema changes. */
 const descriptions = new WeakMap<object, Map<string, Description>>()
 
-export interface PoolParts {
-  readonly shared: Shared
-  readonly callers: Callers
-  readonly front: Front
-  readonly timeoutMs: number | undefined
-}
-
-interface Connection extends Pick<Wire, 'status'> {
-  readonly processId: number | null
-  /** Calls `startNext` until that has nothing to do. */
-  update(): void
-}
-
 export class Dispatcher {
-  readonly #pool: PoolParts
+  readonly #shared: Shared
+  readonly #line: Line
   readonly #conversation: Conversation
-  readonly #connection: Connection
+  readonly #onSealed: (exchange: Exchange, isFirst: boolean) => void
   readonly #waiting = new Denque<Exchange>()
-  /** The first request is with the pool's front, or the session is being read for it. */
-  #isBlocked = false
-  #hasReadSession = false
-  #isEnding = false
-  /** Tells those who share the first request's load that it has ended. */
-  #endLoad: (() => void) | undefined
+  /** The last exchange for which the session was read. */
+  #readFor: Exchange | undefined
+  #isReading = false
 
-  constructor(pool: PoolParts, conversation: Conversation, connection: Connection) {
-    this.#pool = pool
-    this.#conversation = conversation
-    this.#connection = connection
+  constructor(shared: Shared, line: Line, onSealed: (exchange: Exchange, isFirst: boolean) => void) {
+    this.#shared = shared
+    this.#line = line
+    this.#conversation = line.conversation
+    this.#onSealed = onSealed
   }
 
-  /** Its request has grown by one message, and had `known` statements before. */
-  take(exchange: Exchange, isAwaited: boolean, known: number): void {
+  /** Its request has grown, and had `known` statements before. */
+  take(exchange: Exchange, known: number): void {
     if (exchange.stage !== 'collecting') {
       this.#addBatch(exchange, known)
       if (exchange.stage === 'sent') exchange.sendMore()
-    } else if (isAwaited && this.#waiting.peekBack() !== exchange) this.#waiting.push(exchange)
-  }
-
-  noteFirstDone(): void {
-    const endLoad = this.#endLoad
-    this.#endLoad = undefined
-    this.#isBlocked = this.#hasReadSession = false
-    endLoad?.()
+    } else if (exchange.request.isAwaited && this.#waiting.peekBack() !== exchange) this.#waiting.push(exchange)
   }
 
   /** Nothing may wait any more. */
   end(): void {
-    this.#isEnding = true
-    while (!this.#waiting.isEmpty()) this.#hand(this.#sealed(this.#waiting.shift() as Exchange))
-    this.noteFirstDone()
+    while (!this.#waiting.isEmpty()) this.#hand(this.#waiting.shift() as Exchange, false)
   }
 
   /** `first` is the oldest that postgres.js waits for. Says whether it has started one. */
   startNext(first: Exchange | undefined): boolean {
     const exchange = this.#waiting.peekFront()
-    if (!exchange || this.#isBlocked) return false
-    const { shared, front, timeoutMs } = this.#pool
-    const conversation = this.#conversation
+    if (!exchange || this.#isReading) return false
     const { kinds, prepared } = exchange.request
     const isFirst = exchange === first
-    const description =
-      kinds === 'PDH' && prepared?.name === '' ? this.#describe(exchange, prepared, isFirst) : undefined
+    const description = kinds === 'PDH' && prepared?.name === '' && this.#describe(exchange, prepared, isFirst)
     if (description === 'later') return false
     this.#waiting.shift()
-    if (description) {
-      exchange.promise(description)
-      return true
-    }
-    this.#sealed(exchange)
-    // With a timeout, a read behind another statement would not wait for its turn, and never be a hit.
-    if (isFirst) exchange.timeoutMs = timeoutMs
-    const isFree = isFirst && !conversation.isBusy && !conversation.isInTransaction
-    if (isFree && !exchange.obstacle && !exchange.load && isRead(exchange)) {
-      this.#isBlocked = true
-      front.take(exchange, conversation.circumstances(shared.runtime.now()), (ended) => {
-        if (this.#isEnding) ended?.()
-        else this.#endLoad = ended
-        this.#hand(exchange)
-        this.#unblock()
-      })
-    } else this.#hand(exchange)
+    if (description) exchange.promise(description)
+    else this.#hand(exchange, isFirst)
     return true
-  }
-
-  readonly #unblock = (): void => {
-    this.#isBlocked = false
-    this.#connection.update()
   }
 
   /** Undefined if the server must describe it. */
   #describe(exchange: Exchange, { text, types }: Prepared, isFirst: boolean): Description | 'later' | undefined {
-    const { statements, runtime } = this.#pool.shared
-    const { sessions } = this.#conversation
+    const { statements, runtime } = this.#shared
+    const { sessions, isInTransaction, isHoldingBack } = this.#conversation
     const statement = statements.get(text)
-    exchange.onDescribed = (description) => {
-      const all = this.#descriptionsOf(statement)
-      if (all?.size === MAX_TYPINGS) all.clear()
-      all?.set(types, description)
-    }
+    exchange.onDescribed = this.#remember.bind(this, statement, types)
     const isKnown = descriptions.has(statement.lastPlan ?? statement)
     if (!isFirst) return isKnown ? 'later' : undefined
-    const mayRead = isKnown && !this.#hasReadSession && this.#connection.status === 'I'
+    const mayRead = isKnown && this.#readFor !== exchange && (!isInTransaction || isHoldingBack)
     if (!mayRead || sessions.certaintyAt(runtime.now()) !== 'doubted')
       return this.#descriptionsOf(statement)?.get(types)
-    this.#isBlocked = this.#hasReadSession = true
-    sessions.read().then(this.#unblock, this.#unblock)
+    const resume = (): void => {
+      this.#isReading = false
+      this.#line.update()
+    }
+    this.#isReading = true
+    this.#readFor = exchange
+    sessions.read().then(resume, resume)
     return 'later'
+  }
+
+  #remember(statement: Statement, types: string, description: Description): void {
+    const all = this.#descriptionsOf(statement)
+    if (all?.size === MAX_TYPINGS) all.clear()
+    all?.set(types, description)
   }
 
   /** Undefined unless the statement may be answered without the server. */
@@ -134,21 +91,15 @@ export class Dispatcher {
   }
 
   #cacheablePlanOf(statement: Statement): object | undefined {
-    const now = this.#pool.shared.runtime.now()
-    const { database, session, certainty, transaction } = this.#conversation.circumstances(now)
+    const { database, session, certainty, transaction } = this.#conversation.circumstances(this.#shared.runtime.now())
     if (!session || certainty === 'doubted' || transaction === 'other') return undefined
     const planned = database.catalog.known(statement, session)
     return planned?.plan.refusal ? undefined : planned
   }
 
-  #sealed(exchange: Exchange): Exchange {
-    const { shared, callers } = this.#pool
-    exchange.seal(shared.statements)
-    const caller = callers.find(this.#connection.processId, exchange.request.texts[0] ?? '', exchange.parameters)
-    return caller ? Object.assign(exchange, caller) : exchange
-  }
-
-  #hand(exchange: Exchange): void {
+  #hand(exchange: Exchange, isFirst: boolean): void {
+    exchange.seal(this.#shared.statements)
+    this.#onSealed(exchange, isFirst)
     this.#conversation.add(exchange)
     this.#addBatch(exchange, 1)
   }
@@ -157,7 +108,7 @@ export class Dispatcher {
     const { texts } = exchange.request
     for (let index = from; index < texts.length; index++) {
       const text = texts[index]
-      this.#conversation.add(exchange.alongside(text === undefined ? text : this.#pool.shared.statements.get(text)))
+      this.#conversation.add(exchange.alongside(text === undefined ? text : this.#shared.statements.get(text)))
     }
   }
 }

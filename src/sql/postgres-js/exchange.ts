@@ -1,22 +1,24 @@
 /** A request and its reply, as one call of the core's. */
 import { namesTheTime, type Parameter } from '../analysis/keys.ts'
 import type { Call, Outcome, Recording } from '../core/call.ts'
+import type { Conversation } from '../core/conversation.ts'
 import { MAX_RESULT_CHARACTERS, type Result } from '../core/host.ts'
-import type { Statement, Statements } from '../core/statements.ts'
-import { isRead } from '../core/statements.ts'
-import { digest } from '../names.ts'
+import { isRead, type Statement, type Statements } from '../core/statements.ts'
 import { readSessionAnswer, sessionQuery } from '../postgres/session.ts'
 import type { Caller } from '../shared.ts'
-import { BODY, kept, message, textAt } from './messages.ts'
-import { type Description, Request } from './request.ts'
+import { BODY, kept, message, restored } from './messages.ts'
+import { Description, Request } from './request.ts'
 
 const [PARSED, BOUND, NO_ROWS] = [kept('1'), kept('2'), kept('t', '\0\0') + kept('n')]
 const READY: Record<string, string> = { I: kept('Z', 'I'), T: kept('Z', 'T'), E: kept('Z', 'E') }
+const RUN_UNNAMED = [message('B', '\0'.repeat(8)), message('E', '\0'.repeat(5)), message('S')]
 /** Where the value is in a row that has one. */
 const VALUE = 11
 
 /** What an exchange needs of its connection. */
 export interface Line {
+  readonly conversation: Conversation
+  readonly isOpen: boolean
   /** As postgres.js is to see it, with a transaction that is held back. */
   readonly shownStatus: string
   /** It will be given the server's reply. */
@@ -30,7 +32,11 @@ export interface Line {
 /** Its message is the server's ErrorResponse. */
 class Refusal extends Error {}
 
+/** A result has one field, which holds the description that came with it. Each row's message is one value. */
+export const descriptionOf = ({ fields }: Result): string => Object(fields[0]).description ?? ''
+
 export class Exchange implements Call {
+  readonly line: Line
   readonly request = new Request()
   readonly isStream = false
   statement: Statement | undefined
@@ -40,17 +46,21 @@ export class Exchange implements Call {
   isUncached = false
   load: Caller['load']
   timeoutMs: number | undefined
-  ticket: number | undefined = undefined
+  ticket: number | undefined
+  unsent: Buffer[] = []
   /** For postgres.js, once the exchanges before it are done. */
-  readonly output: (Buffer | string)[] = []
+  output: Buffer[] = []
   stage: 'collecting' | 'deciding' | 'sent' | 'finished' = 'collecting'
-  /** postgres.js has all of its reply. It may be sent later all the same, as a BEGIN that was held back is. */
+  /** Its output would tell postgres.js that a write is done, so it waits for `answer`. */
+  isHeld = false
+  /** Its output is complete. It may be sent later all the same, as a BEGIN that was held back is. */
   isDone = false
+  /** What it was served, or has recorded. */
+  result: Result | undefined
   /** Called when the server has described its first statement. */
   onDescribed: ((description: Description) => void) | undefined
   /** What the cache's own query has answered. */
   ownValue: string | undefined
-  readonly #line: Line
   readonly #endings: ((outcome: Outcome) => void)[] = []
   #unanswered = 0
   #recording: Recording | undefined
@@ -62,18 +72,16 @@ export class Exchange implements Call {
   #rows: string[] | undefined
   #size = 0
   #command = ''
-  /** The end of the reply, which would tell postgres.js that a write is done. */
-  #ending = ''
   #error: Error | undefined
 
   constructor(line: Line) {
-    this.#line = line
+    this.line = line
   }
 
   /** A query of the cache's own, of which postgres.js hears nothing. */
   static own(line: Line, text: string): Exchange {
     const exchange = new Exchange(line)
-    exchange.request.unsent.push(message('Q', `${text}\0`))
+    exchange.unsent.push(message('Q', `${text}\0`))
     exchange.isDone = true
     exchange.#trailer = 'arriving'
     return exchange
@@ -82,7 +90,8 @@ export class Exchange implements Call {
   /** postgres.js binds an unnamed statement only once that is described, so a hit needs a description first. */
   promise(description: Description): void {
     this.#promised = description
-    this.output.push(PARSED + description.messages)
+    this.request.isAwaited = false
+    this.output.push(restored(PARSED + description.messages))
   }
 
   /** Fills in what the core decides by. */
@@ -94,7 +103,7 @@ export class Exchange implements Call {
     this.statement = text === undefined ? undefined : statements.get(text)
     // Without a key, a load needs its parameters only at its end.
     this.parameters = isSimple || (kinds === 'PDH' && isRead(this)) ? parameters : undefined
-    this.format = `${kinds} ${description?.digest ?? prepared?.types ?? ''} ${columnFormats} `
+    this.format = `:${description?.id ?? prepared?.types ?? 'Q'}:${columnFormats ?? ''}:`
     if (kinds === 'PDH' || (kinds[0] === 'P' && prepared?.name)) this.obstacle = 'it was not prepared yet'
     else if (!isSimple || (kinds === 'BES' && !description)) this.obstacle = 'it is a cursor or a batch'
   }
@@ -102,15 +111,10 @@ export class Exchange implements Call {
   /** Stands for a further statement of a batch, so that the core knows what that may do. */
   alongside(statement: Statement | undefined): Call {
     const isPlain = statement?.effects.kind === 'read' || statement?.effects.kind === 'other'
-    const never = (): void => this.#line.destroy(new Error('A batch could not be sent'))
+    const never = (): void => this.line.destroy(new Error('A batch could not be sent'))
     return {
-      ...{
-        statement: isPlain ? statement : undefined,
-        parameters: undefined,
-        obstacle: 'it is in a batch',
-        format: '',
-      },
-      ...{ isStream: true, isUncached: false, load: undefined, ticket: undefined, timeoutMs: undefined },
+      ...{ statement: isPlain ? statement : undefined, parameters: undefined, obstacle: 'it is in a batch' },
+      ...{ format: '', isStream: true, isUncached: false, load: undefined, ticket: undefined, timeoutMs: undefined },
       ...{ delay() {}, serve: never, fail: never, answer: () => this.answer() },
       send: (_, ended) => this.#await(ended),
     }
@@ -124,47 +128,44 @@ export class Exchange implements Call {
     this.#rows = recording && []
     this.#await(ended)
     this.sendMore()
-    this.#line.expect(this)
+    this.line.expect(this)
   }
 
   sendMore(): void {
-    const { unsent, isSimple, kinds, parameters } = this.request
-    const settingNames = this.#recording?.settingNames
-    if (this.load && parameters.some((value) => typeof value === 'string' && namesTheTime(value)))
-      this.load.doNotStore()
-    if (settingNames && isSimple) {
-      const [last, own] = [unsent.pop() as Buffer, sessionQuery(settingNames, this.#recording)]
-      if (kinds === 'Q') unsent.push(message('Q', `${textAt(last, BODY)[0]}\n;${own}\0`))
-      else unsent.push(message('P', `\0${own}\0\0\0`), message('B', '\0'.repeat(8)), message('E', '\0'.repeat(5)), last)
+    const { request, unsent } = this
+    const recording = this.#recording
+    if (this.load && request.parameters.some((value) => value !== null && namesTheTime(value))) this.load.doNotStore()
+    if (recording?.settingNames && request.isSimple) {
+      const [last, own] = [unsent.pop() as Buffer, sessionQuery(recording.settingNames, recording)]
+      if (request.kinds === 'Q') unsent.push(message('Q', `${request.texts[0]}\n;${own}\0`))
+      else unsent.push(last.subarray(0, -BODY), message('P', `\0${own}\0\0\0`), ...RUN_UNNAMED)
       this.#trailer = 'sent'
     }
-    for (const bytes of unsent) this.#line.transmit(bytes)
-    unsent.length = 0
+    for (const bytes of unsent) this.line.transmit(bytes)
+    this.unsent = []
   }
 
-  /** Takes a message of the server's reply, and says whether postgres.js gets that now. */
+  /** Takes a message of the server's reply, and says whether it is part of the output. */
   hear(kind: string, bytes: Buffer, start: number, end: number): boolean {
+    if (kind === 'N') {
+      // A hit would not repeat it. It may come from a deferred trigger, between a command's tag and its commit.
+      this.#rows = undefined
+      this.isHeld &&= this.request.kinds !== 'Q' || this.#trailer !== 'none'
+      return true
+    }
     if (kind === 'E') this.#error = new Refusal(bytes.toString('latin1', start, end))
-    else if (this.#trailer === 'arriving' && kind !== 'N') {
+    else if (this.#trailer === 'arriving') {
       if (kind === 'D') this.ownValue = bytes.toString('utf8', start + VALUE, end)
       return false
     }
-    if (kind === 'D' && this.#rows) {
+    this.isHeld = (kind === 'C' || kind === 'E') && this.request.isSynced
+    if (this.#rows && kind === 'D') {
       this.#size += end - start
       this.#rows.push(bytes.toString('latin1', start, end))
-    }
-    // A hit would not repeat a notice.
-    if (kind === 'N' || this.#size > MAX_RESULT_CHARACTERS) this.#rows = undefined
-    if (kind === 'N' || this.isDone) return kind === 'N'
-    if (kind === 'C' && this.#rows) this.#command = bytes.toString('latin1', start + BODY, end - 1)
+      if (this.#size > MAX_RESULT_CHARACTERS) this.#rows = undefined
+    } else if (this.#rows && kind === 'C') this.#command = bytes.toString('latin1', start + BODY, end - 1)
     if (kind === 'C' && this.#trailer === 'sent') this.#trailer = 'arriving'
-    if ((kind === 'C' || kind === 'E') && this.request.isSynced) {
-      this.#ending += bytes.toString('latin1', start, end)
-      return false
-    }
-    // Another statement's reply has begun.
-    if (this.#ending) this.output.push(this.#ending)
-    this.#ending = ''
+    if (this.isDone) return false
     if (kind !== 't' && kind !== 'T' && kind !== 'n') return kind !== '1' || !this.#promised
     this.#description = (kind === 't' ? '' : this.#description) + bytes.toString('latin1', start, end)
     return kind === 't' ? !this.#promised : this.#noteDescription()
@@ -175,32 +176,33 @@ export class Exchange implements Call {
     const settingNames = this.#recording?.settingNames
     const error = loss ?? this.#error
     const values = error ? undefined : this.#rows
-    const description = this.#description.endsWith(NO_ROWS) ? '' : this.#description
-    // Each row is kept as one value.
-    const fields = values?.length || description ? [{ name: '*', description }] : []
-    const result = values && { fields, values, rowCount: values.length, command: this.#command }
+    if (values) {
+      // The answer to a BEGIN is replayed in either protocol.
+      const fields = [{ name: '*', description: this.#description === NO_ROWS ? '' : this.#description }]
+      this.result = { fields, values, rowCount: values.length, command: this.#command }
+    }
     const session = settingNames && this.ownValue ? readSessionAnswer(this.ownValue, settingNames).state : undefined
     this.stage = 'finished'
-    if (!loss) this.#ending += READY[this.#line.shownStatus]
-    for (const ended of this.#endings) ended({ error, isFinished: !loss, result, session })
+    this.isHeld = true
+    for (const ended of this.#endings) ended({ error, isFinished: !loss, result: this.result, session })
   }
 
   answer(): void {
-    if (--this.#unanswered === 0) this.#close(this.#ending)
+    if (--this.#unanswered === 0) this.#close()
   }
 
-  serve({ fields, values, command }: Result): void {
+  serve(result: Result): void {
     const { kinds } = this.request
-    const description: string | undefined = Object(fields[0]).description
-    const opening =
-      kinds === 'Q' ? (description ?? '') : kinds === 'PDBES' ? PARSED + (description ?? NO_ROWS) + BOUND : BOUND
-    const completion = `C\0\0\0${String.fromCharCode(command.length + BODY)}${command}\0`
-    this.#close(opening + values.join('') + completion + READY[this.#line.shownStatus])
+    const { values, command } = result
+    const description = descriptionOf(result)
+    const opening = kinds === 'Q' ? description : kinds === 'PDBES' ? PARSED + (description || NO_ROWS) + BOUND : BOUND
+    this.result = result
+    this.#close(`${opening}${values.join('')}C\0\0\0${String.fromCharCode(command.length + BODY)}${command}\0`)
   }
 
   fail(error: Error): void {
-    if (error instanceof Refusal && this.request.isSimple) this.#close(error.message + READY[this.#line.shownStatus])
-    else this.#line.destroy(error instanceof Refusal ? new Error('The start of its transaction failed') : error)
+    if (error instanceof Refusal && this.request.isSimple) this.#close(error.message)
+    else this.line.destroy(error instanceof Refusal ? new Error('The start of its transaction failed') : error)
   }
 
   #await(ended: (outcome: Outcome) => void): void {
@@ -215,17 +217,16 @@ export class Exchange implements Call {
     this.#promised = undefined
     if (messages === promised?.messages) return false
     if (promised) this.#rows = undefined
-    const wanted = prepared === this.request.prepared ? this.onDescribed : undefined
-    if (!prepared || !(prepared.name || wanted)) return true
-    prepared.description = { messages, digest: digest(messages) }
-    wanted?.(prepared.description)
+    if (prepared) prepared.description = new Description(messages)
+    if (prepared?.description && prepared === this.request.prepared) this.onDescribed?.(prepared.description)
     return true
   }
 
-  #close(ending: string): void {
+  /** `reply` stands in for the server's. */
+  #close(reply?: string): void {
     if (this.isDone) return
     this.isDone = true
-    this.output.push(ending)
-    this.#line.update()
+    if (reply) this.output.push(restored(reply + READY[this.line.shownStatus]))
+    this.line.update()
   }
 }

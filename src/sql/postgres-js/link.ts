@@ -4,11 +4,12 @@ import { settingsNamedIn } from '../analysis/settings.ts'
 import type { Status, Wire } from '../core/call.ts'
 import { Conversation } from '../core/conversation.ts'
 import { readSession } from '../postgres/session.ts'
-import type { Address } from '../shared.ts'
-import { Dispatcher, type PoolParts } from './dispatcher.ts'
+import type { Address, Shared } from '../shared.ts'
+import { type Callers, connectionId } from './callers.ts'
+import { Dispatcher } from './dispatcher.ts'
 import { Exchange, type Line } from './exchange.ts'
-import type { Options } from './internals.ts'
-import { BODY, endOf, Frames, joined, textAt } from './messages.ts'
+import { type Options, timeoutOf } from './internals.ts'
+import { BODY, endOf, Fields, Frames, joined, partOf } from './messages.ts'
 import type { Names } from './request.ts'
 import { Transport } from './transport.ts'
 
@@ -16,37 +17,38 @@ const CANCEL_REQUEST = 80877102
 const CANCEL_RETRY_MS = 10
 
 /** What the connections of one pool have in common. */
-export interface Pool extends PoolParts {
+export interface Pool {
+  readonly shared: Shared
   readonly options: Options
-  /** By the key with which their statements are cancelled. */
-  readonly links: Map<string, Link>
+  readonly callers: Callers
+  readonly links: Map<number, Link>
   /** Says that it has logged in. */
   join(link: Link): Address
 }
 
 export class Link extends Transport implements Wire, Line {
   status: Status = 'I'
-  processId: number | null = null
   /** postgres.js pipelines, but a read must wait for its turn if it is to be a hit. */
   readonly isPipelined = false
+  /** These three are there once it has logged in. */
+  conversation!: Conversation
+  #dispatcher!: Dispatcher
+  #address: Address | undefined
   readonly #pool: Pool
   readonly #frames = new Frames()
   readonly #names: Names = { statements: new Map(), portals: new Map() }
   readonly #unanswered = new Denque<Exchange>()
   readonly #sent = new Denque<Exchange>()
   #toServer: Buffer[] = []
-  #toClient: (Buffer | string)[] = []
-  /** These three are there once it has logged in. */
-  #address: Address | undefined
-  #conversation!: Conversation
-  #dispatcher!: Dispatcher
+  /** What the server has said outside the reply to any request of postgres.js. */
+  #toClient: Buffer[] = []
   #open: Exchange | undefined
-  #key = ''
+  #processId: number | null = null
+  #id = 0
   /** Why the server is closing the connection. It must not be taken for the answer to a write that has committed. */
-  #lastWords = ''
+  #lastWords: Buffer | undefined
   #loss: { readonly error: Error | undefined } | undefined
-  #isFlushDue = false
-  #isUpdating = false
+  #isUpdateDue = false
   #owesDrain = false
 
   constructor(pool: Pool, host?: string | null, port?: number) {
@@ -54,12 +56,16 @@ export class Link extends Transport implements Wire, Line {
     this.#pool = pool
   }
 
+  get isOpen(): boolean {
+    return this.readyState === 'open'
+  }
+
   get isReady(): boolean {
-    return this.#sent.isEmpty() && this.readyState === 'open'
+    return this.#sent.isEmpty() && this.isOpen
   }
 
   get shownStatus(): Status {
-    return this.#conversation.isHoldingBack && this.status === 'I' ? 'T' : this.status
+    return this.conversation.isHoldingBack && this.status === 'I' ? 'T' : this.status
   }
 
   onIdle(): void {}
@@ -72,35 +78,33 @@ export class Link extends Transport implements Wire, Line {
           isFinished ? resolve(error ? undefined : own.ownValue) : reject(error),
         )
       })
-    return readSession(ask, settingNames, this.processId, asReplica)
+    return readSession(ask, settingNames, this.#processId, asReplica)
   }
 
   /** postgres.js writes whole messages. */
   override write(bytes: Buffer, written?: () => void): boolean {
     if (!this.#address) {
-      const isCancel = bytes.length > 8 && bytes[0] === 0 && bytes.readInt32BE(4) === CANCEL_REQUEST
-      const target = isCancel && this.#pool.links.get(bytes.toString('latin1', 8))
+      const isCancel = bytes.length === 16 && bytes[0] === 0 && bytes.readInt32BE(4) === CANCEL_REQUEST
+      const target = isCancel && this.#pool.links.get(connectionId(bytes.readInt32BE(8), bytes.readInt32BE(12)))
       if (!target) return super.write(bytes, written)
       this.#cancel(target, target.#unanswered.peekFront(), bytes)
       return true
     }
-    let isCopying = false
-    for (let at = 0, end = 0; at < bytes.length; at = end) {
-      const kind = String.fromCharCode(bytes[at])
-      end = endOf(bytes, at)
-      isCopying = kind === 'd' || kind === 'c' || kind === 'f'
-      if (isCopying) this.transmit(bytes.subarray(at, end))
-      else this.#collect(kind, bytes.subarray(at, end))
-    }
+    let at = 0
+    while (at < bytes.length && !isCopying(bytes, at)) at = this.#collect(bytes, at)
     this.update()
-    if (!isCopying) return true
+    if (at === bytes.length) return true
+    let end = at
+    while (end < bytes.length && isCopying(bytes, end)) end = endOf(bytes, end)
+    this.transmit(partOf(bytes, at, end))
+    if (end < bytes.length) return this.write(bytes.subarray(end), written)
     this.#owesDrain = !this.#flushToServer(written)
     return !this.#owesDrain
   }
 
   override end(bytes?: Buffer): void {
     if (this.#address) {
-      this.#conversation.end()
+      this.conversation.end()
       this.#dispatcher.end()
       this.#flushToServer()
     }
@@ -114,24 +118,14 @@ export class Link extends Transport implements Wire, Line {
 
   transmit(bytes: Buffer): void {
     this.#toServer.push(bytes)
-    this.#flushSoon()
+    this.update()
   }
 
-  /** Passes on the replies whose turn it is, and starts the requests that may start. */
+  /** postgres.js must not get a reply before its `write` has returned. */
   update(): void {
-    if (this.#isUpdating) return
-    this.#isUpdating = true
-    do {
-      for (let first = this.#unanswered.peekFront(); first; first = this.#unanswered.peekFront()) {
-        for (const part of first.output) this.#toClient.push(part)
-        first.output.length = 0
-        if (!first.isDone) break
-        this.#unanswered.shift()
-        this.#dispatcher.noteFirstDone()
-      }
-    } while (this.#dispatcher.startNext(this.#unanswered.peekFront()) || this.#unanswered.peekFront()?.isDone)
-    this.#isUpdating = false
-    this.#flushSoon()
+    if (this.#isUpdateDue) return
+    this.#isUpdateDue = true
+    void Promise.resolve().then(this.#update)
   }
 
   protected override received(chunk: Buffer): void {
@@ -142,23 +136,21 @@ export class Link extends Transport implements Wire, Line {
       this.destroy(error as Error)
     }
     if (!bytes) return
-    let from = 0
-    const forward = (to: number, exchange: Exchange | undefined): unknown =>
-      to > from && (exchange && !exchange.isDone ? exchange.output : this.#toClient).push(bytes.subarray(from, to))
-    for (let at = 0, end = 0; at < bytes.length; at = end) {
+    this.#isUpdateDue = true
+    for (let at = 0, from = 0, end = 0; at < bytes.length; at = end) {
       const kind = String.fromCharCode(bytes[at])
       const exchange = this.#sent.peekFront()
       end = endOf(bytes, at)
-      if (this.#hear(kind, exchange, bytes, at, end)) continue
-      forward(at, exchange)
+      const isPassedOn = this.#hear(kind, exchange, bytes, at, end)
+      if (isPassedOn && kind !== 'Z' && end < bytes.length) continue
+      const output = exchange && !exchange.isDone ? exchange.output : this.#toClient
+      if (isPassedOn || at > from) output.push(partOf(bytes, from, isPassedOn ? end : at))
       from = end
       if (kind !== 'Z') continue
       this.#sent.shift()?.finish()
-      this.#conversation.noteFinished()
+      this.conversation.noteFinished()
     }
-    forward(bytes.length, this.#sent.peekFront())
-    if (this.#address) this.update()
-    else this.#flushSoon()
+    this.#update()
   }
 
   /** Release 3.4 takes any drain for a sign that the connection is free. */
@@ -169,44 +161,48 @@ export class Link extends Transport implements Wire, Line {
 
   protected override closed(error: Error | undefined): void {
     this.#loss = { error }
-    if (this.#pool.links.get(this.#key) === this) this.#pool.links.delete(this.#key)
+    if (this.#pool.links.get(this.#id) === this) this.#pool.links.delete(this.#id)
     if (this.#address) {
-      this.#conversation.lose(error ?? new Error('The connection was closed'))
+      this.conversation.lose(error ?? new Error('The connection was closed'))
       while (!this.#sent.isEmpty()) this.expect(this.#sent.shift() as Exchange)
       this.#dispatcher.end()
       void this.#pool.shared.part(this.#address, this, true)
     }
-    this.#flushSoon()
+    this.update()
   }
 
-  /** Says whether postgres.js gets the message as it is. */
+  /** Says whether postgres.js gets the message. */
   #hear(kind: string, exchange: Exchange | undefined, bytes: Buffer, start: number, end: number): boolean {
     if (kind === 'K') {
-      this.#key = bytes.toString('latin1', start + BODY, end)
-      this.processId = bytes.readInt32BE(start + BODY)
-      this.#pool.links.set(this.#key, this)
+      this.#processId = bytes.readInt32BE(start + BODY)
+      this.#id = connectionId(this.#processId, bytes.readInt32BE(start + BODY + 4))
+      this.#pool.links.set(this.#id, this)
     } else if (!this.#address) {
       if (kind === 'Z') this.#begin()
     } else if (kind === 'Z') {
       this.status = String.fromCharCode(bytes[start + BODY]) as Status
       if (this.status === 'I' && this.#names.portals.size > 0) this.#names.portals.clear()
-      return !exchange
+      return !exchange?.isDone
     } else if (kind === 'A') this.#address.database.doubt()
-    else if (kind === 'S') this.#conversation.noteSetting(textAt(bytes, start + BODY)[0])
+    else if (kind === 'S') this.conversation.noteSetting(new Fields(bytes, start + BODY).text())
     else {
       if (kind === 'E' && (!exchange || exchange.isDone) && bytes.subarray(start, end).includes('FATAL\0'))
-        this.#lastWords = bytes.toString('latin1', start, end)
+        this.#lastWords = bytes.subarray(start, end)
       return exchange ? exchange.hear(kind, bytes, start, end) : !this.#lastWords
     }
     return true
   }
 
   #begin(): void {
-    const { shared, options } = this.#pool
+    const { shared, options, callers } = this.#pool
     this.#address = this.#pool.join(this)
     const { database } = this.#address
-    this.#conversation = new Conversation(database, this)
-    this.#dispatcher = new Dispatcher(this.#pool, this.#conversation, this)
+    this.conversation = new Conversation(database, this)
+    this.#dispatcher = new Dispatcher(shared, this, (exchange, isFirst) => {
+      callers.identify(exchange, this.#id)
+      // With a timeout, a read behind another statement would not wait for its turn, and never be a hit.
+      if (isFirst) exchange.timeoutMs = timeoutOf(options)
+    })
     database.watchSettings([
       ...Object.keys(options.connection),
       ...settingsNamedIn(`${options.connection.options ?? ''}`),
@@ -214,17 +210,19 @@ export class Link extends Transport implements Wire, Line {
     database.use(shared.runtime.now())
   }
 
-  #collect(kind: string, bytes: Buffer): void {
-    if (!this.#open) {
-      this.#open = new Exchange(this)
-      this.#unanswered.push(this.#open)
-    }
-    const exchange = this.#open
+  /** Takes the messages of one request, as far as they have been written, and says where they end. */
+  #collect(bytes: Buffer, start: number): number {
+    const exchange = this.#open ?? new Exchange(this)
     const { request } = exchange
     const known = request.texts.length
-    request.add(kind, bytes, this.#names)
-    if (request.isSynced) this.#open = undefined
-    this.#dispatcher.take(exchange, request.isSynced || kind === 'H', known)
+    let at = start
+    for (; at < bytes.length && !request.isSynced && !isCopying(bytes, at); at = endOf(bytes, at))
+      request.add(String.fromCharCode(bytes[at]), new Fields(bytes, at + BODY), this.#names)
+    if (!this.#open) this.#unanswered.push(exchange)
+    this.#open = request.isSynced ? undefined : exchange
+    exchange.unsent.push(partOf(bytes, start, at))
+    this.#dispatcher.take(exchange, known)
+    return at
   }
 
   /** A cancel request stops whatever its target is running, so it waits until that is the statement that was meant. */
@@ -237,26 +235,32 @@ export class Link extends Transport implements Wire, Line {
     else super.write(request)
   }
 
-  /** postgres.js must not get a reply before its `write` has returned. */
-  #flushSoon(): void {
-    if (this.#isFlushDue) return
-    this.#isFlushDue = true
-    void Promise.resolve().then(this.#flush)
+  /** Passes on the replies whose turn it is, and starts the requests that may start. */
+  readonly #update = (): void => {
+    try {
+      do {
+        if (this.#toClient.length > 0) super.received(joined(this.#toClient.splice(0)))
+      } while (this.#answerFirst() || this.#dispatcher?.startNext(this.#unanswered.peekFront()))
+    } finally {
+      this.#isUpdateDue = false
+    }
+    this.#flushToServer()
+    if (!this.#loss || this.#unanswered.toArray().some(({ stage, isDone }) => stage === 'finished' && !isDone)) return
+    if (this.#lastWords) super.received(this.#lastWords)
+    super.closed(this.#loss.error)
+    this.removeAllListeners()
   }
 
-  readonly #flush = (): void => {
-    this.#isFlushDue = false
-    this.#flushToServer()
-    const isOver =
-      this.#loss && !this.#unanswered.toArray().some(({ stage, isDone }) => stage === 'finished' && !isDone)
-    const parts = this.#toClient
-    this.#toClient = []
-    if (isOver && this.#lastWords) parts.push(this.#lastWords)
-    if (parts.length > 0) super.received(joined(parts))
-    if (isOver && this.listenerCount('close') > 0) {
-      super.closed(this.#loss?.error)
-      this.removeAllListeners()
-    }
+  #answerFirst(): boolean {
+    const first = this.#unanswered.peekFront()
+    if (!first || !(first.isDone || (first.output.length > 0 && !first.isHeld))) return false
+    const { output } = first
+    if (first.isDone) this.#unanswered.shift()
+    first.output = []
+    this.#pool.callers.answering = first
+    if (output.length > 0) super.received(joined(output))
+    this.#pool.callers.answering = undefined
+    return true
   }
 
   #flushToServer(written?: () => void): boolean {
@@ -266,3 +270,6 @@ export class Link extends Transport implements Wire, Line {
     return super.write(joined(parts), written)
   }
 }
+
+/** CopyData, CopyDone and CopyFail are part of no request. */
+const isCopying = (bytes: Buffer, at: number): boolean => bytes[at] === 0x64 || bytes[at] === 0x63 || bytes[at] === 0x66

@@ -1,6 +1,4 @@
 /** PostgreSQL's messages: a type, a length that counts itself, and a body. Those that are kept are Latin-1 strings. */
-import type { Parameter } from '../analysis/keys.ts'
-
 export const BODY = 5
 
 export const endOf = (bytes: Buffer, start: number): number => start + 1 + bytes.readInt32BE(start + 1)
@@ -13,34 +11,56 @@ export function message(type: string, body = ''): Buffer {
 
 export const kept = (type: string, body = ''): string => message(type, body).toString('latin1')
 
-export function joined(parts: readonly (Buffer | string)[]): Buffer {
-  if (parts.length === 1 && typeof parts[0] !== 'string') return parts[0]
-  const bytes = Buffer.allocUnsafe(parts.reduce((sum, { length }) => sum + length, 0))
-  let at = 0
-  for (const part of parts) at += typeof part === 'string' ? bytes.write(part, at, 'latin1') : part.copy(bytes, at)
-  return bytes
-}
+export const restored = (messages: string): Buffer => Buffer.from(messages, 'latin1')
 
-/** A text that ends with a zero byte, and where the next field starts. */
-export function textAt(bytes: Buffer, start: number): [string, number] {
-  const end = bytes.indexOf(0, start)
-  return [end === start ? '' : bytes.toString('utf8', start, end), end + 1]
-}
+export const integerAt = (messages: string, at: number): number =>
+  (messages.charCodeAt(at) << 24) |
+  (messages.charCodeAt(at + 1) << 16) |
+  (messages.charCodeAt(at + 2) << 8) |
+  messages.charCodeAt(at + 3)
 
-/** Reads a Bind from after its two names. Gives its parameters, and the formats that it wants for the columns. */
-export function readBind(bind: Buffer, start: number): [Parameter[], string] {
-  const formats = bind.readUInt16BE(start)
-  const parameters: Parameter[] = []
-  let at = start + 4 + 2 * formats
-  for (let index = 0, count = bind.readUInt16BE(at - 2); index < count; index++) {
-    const length = bind.readInt32BE(at)
-    const isBinary = formats > 0 && bind[start + 3 + (formats > 1 ? 2 * index : 0)] === 1
-    at += 4
-    if (length < 0) parameters.push(null)
-    else parameters.push(isBinary ? bind.subarray(at, at + length) : bind.toString('utf8', at, at + length))
-    at += Math.max(length, 0)
+export const joined = (parts: readonly Buffer[]): Buffer => (parts.length === 1 ? parts[0] : Buffer.concat(parts))
+
+export const partOf = (bytes: Buffer, start: number, end: number): Buffer =>
+  end - start === bytes.length ? bytes : bytes.subarray(start, end)
+
+/** Reads the fields of one message in their order. */
+export class Fields {
+  readonly #bytes: Buffer
+  #at: number
+
+  constructor(bytes: Buffer, at: number) {
+    this.#bytes = bytes
+    this.#at = at
   }
-  return [parameters, bind.toString('latin1', at)]
+
+  /** It ends with a zero byte. */
+  text(): string {
+    const start = this.#at
+    const end = this.#bytes[start] === 0 ? start : this.#bytes.indexOf(0, start)
+    this.#at = end + 1
+    return start === end ? '' : this.#bytes.toString('utf8', start, end)
+  }
+
+  integer(size: 2 | 4): number {
+    this.#at += size
+    return size === 2 ? this.#bytes.readUInt16BE(this.#at - 2) : this.#bytes.readInt32BE(this.#at - 4)
+  }
+
+  /** A count and that many integers, as a text. */
+  list(size: 2 | 4): string {
+    let list = ''
+    for (let left = this.integer(2); left > 0; left--) list += `${this.integer(size)},`
+    return list
+  }
+
+  /** A length and that many bytes, or null. */
+  value(): string | null {
+    const length = this.integer(4)
+    if (length < 0) return null
+    this.#at += length
+    return this.#bytes.toString('utf8', this.#at - length, this.#at)
+  }
 }
 
 /** Joins the server's chunks into whole messages. */
@@ -52,7 +72,7 @@ export class Frames {
     this.#parts.push(chunk)
     this.#missing -= chunk.length
     if (this.#missing > 0) return undefined
-    const bytes = this.#parts.length === 1 ? chunk : Buffer.concat(this.#parts)
+    const bytes = joined(this.#parts)
     let at = 0
     while (at + BODY <= bytes.length && endOf(bytes, at) <= bytes.length) {
       // Something that is no PostgreSQL has answered.
@@ -61,6 +81,6 @@ export class Frames {
     }
     this.#parts = at < bytes.length ? [bytes.subarray(at)] : []
     this.#missing = at + BODY <= bytes.length ? endOf(bytes, at) - bytes.length : 0
-    return at === bytes.length ? bytes : bytes.subarray(0, at)
+    return partOf(bytes, 0, at)
   }
 }

@@ -1,15 +1,30 @@
 /** What postgres.js sends up to one Sync or simple Query, which the server ends with one ReadyForQuery. */
-import type { Parameter } from '../analysis/keys.ts'
-import { BODY, readBind, textAt } from './messages.ts'
+import { LRUCache } from 'lru-cache'
+import type { Fields } from './messages.ts'
 
 /** The orders of messages that run one statement to its end. */
-const SIMPLE = /^(Q|BES|PDBES|PDHBES)$/
+const SIMPLE = new Set(['Q', 'BES', 'PDBES', 'PDHBES'])
 const MAX_KINDS = 8
 
+const ids = new LRUCache<string, number>({ maxSize: 2_000_000, sizeCalculation: (_, messages) => messages.length })
+let lastId = 0
+
 /** The server's description of a statement's parameters and columns, by which postgres.js writes and reads them. */
-export interface Description {
+export class Description {
   readonly messages: string
-  readonly digest: string
+  #id: number | undefined
+
+  constructor(messages: string) {
+    this.messages = messages
+  }
+
+  /** Stands for its messages in a key. */
+  get id(): number {
+    if (this.#id !== undefined) return this.#id
+    this.#id = ids.get(this.messages) ?? ++lastId
+    ids.set(this.messages, this.#id)
+    return this.#id
+  }
 }
 
 export interface Prepared {
@@ -17,7 +32,7 @@ export interface Prepared {
   readonly text: string
   /** The types that postgres.js gave its parameters. */
   readonly types: string
-  description?: Description | undefined
+  description: Description | undefined
 }
 
 /** What a connection has been told, by name. */
@@ -30,49 +45,54 @@ export class Request {
   /** The types of its first messages. */
   kinds = ''
   isSynced = false
+  /** postgres.js waits for a reply to what it has sent so far. */
+  isAwaited = false
   /** Its first statement, unless that is a simple Query. */
   prepared: Prepared | undefined
   /** The texts of its statements. One that is not known is undefined. */
   readonly texts: (string | undefined)[] = []
   /** Those of its first statement, from when that is bound. */
-  readonly parameters: Parameter[] = []
-  columnFormats = ''
-  readonly unsent: Buffer[] = []
+  readonly parameters: (string | null)[] = []
+  columnFormats: string | undefined
   /** The statements whose descriptions are to come. */
   readonly described: (Prepared | undefined)[] = []
-  #isPaged = false
+  #isUnusual = false
 
   get isSimple(): boolean {
-    return SIMPLE.test(this.kinds) && !this.#isPaged
+    return SIMPLE.has(this.kinds) && !this.#isUnusual
   }
 
-  add(kind: string, bytes: Buffer, { statements, portals }: Names): void {
-    const [name, next] = 'QPBE'.includes(kind) ? textAt(bytes, BODY) : ['', 0]
-    if (kind === 'Q') this.texts.push(name)
+  add(kind: string, fields: Fields, { statements, portals }: Names): void {
+    if (kind === 'Q') this.texts.push(fields.text())
     else if (kind === 'P') {
-      const [text, types] = textAt(bytes, next)
-      const prepared = { name, text, types: bytes.toString('latin1', types) }
-      statements.set(name, prepared)
+      const prepared = { name: fields.text(), text: fields.text(), types: fields.list(4), description: undefined }
+      statements.set(prepared.name, prepared)
       this.#use(prepared)
     } else if (kind === 'B') {
-      const [statement, rest] = textAt(bytes, next)
-      const prepared = statements.get(statement)
+      const portal = fields.text()
+      const prepared = statements.get(fields.text())
       this.#use(prepared)
-      if (name && prepared) portals.set(name, prepared)
-      if (!this.kinds.includes('B')) {
-        const [parameters, formats] = readBind(bytes, rest)
-        for (const parameter of parameters) this.parameters.push(parameter)
-        this.columnFormats = formats
-      }
+      if (portal && prepared) portals.set(portal, prepared)
+      if (this.columnFormats === undefined) this.#bind(fields)
     } else if (kind === 'E') {
-      this.#isPaged ||= name !== '' || bytes.readInt32BE(next) !== 0
-      if (name) this.#use(portals.get(name))
-    } else if (kind === 'D') this.described.push(statements.get(textAt(bytes, BODY + 1)[0]))
-    else if (kind === 'C')
-      (bytes.toString('latin1', BODY, BODY + 1) === 'S' ? statements : portals).delete(textAt(bytes, BODY + 1)[0])
+      const portal = fields.text()
+      this.#isUnusual ||= portal !== '' || fields.integer(4) !== 0
+      if (portal) this.#use(portals.get(portal))
+    } else if (kind === 'D') this.described.push(statements.get(fields.text().slice(1)))
+    else if (kind === 'C') {
+      const target = fields.text()
+      ;(target[0] === 'S' ? statements : portals).delete(target.slice(1))
+    }
     if (this.kinds.length < MAX_KINDS) this.kinds += kind
     this.isSynced = kind === 'S' || kind === 'Q'
-    this.unsent.push(bytes)
+    this.isAwaited ||= this.isSynced || kind === 'H'
+  }
+
+  #bind(fields: Fields): void {
+    // No release sends binary parameters.
+    if (fields.list(2)) this.#isUnusual = true
+    for (let left = fields.integer(2); left > 0; left--) this.parameters.push(fields.value())
+    this.columnFormats = fields.list(2)
   }
 
   #use(prepared: Prepared | undefined): void {

@@ -8,6 +8,7 @@ import { connect as connectTls, type TLSSocket } from 'node:tls'
 import { isVersion4, type Options } from './internals.ts'
 
 const SSL_REQUEST = Buffer.from('0000000804d2162f', 'hex')
+const READ_BUFFER = Buffer.allocUnsafeSlow(65_536)
 const UNVERIFIED_MODES: unknown[] = ['require', 'allow', 'prefer']
 
 /** Options for a pool whose sockets come from `open`. */
@@ -90,7 +91,11 @@ export class Transport extends EventEmitter {
   async #make(options: Options): Promise<Socket> {
     const { path, socket: open } = options
     if (open) return this.#adopt(await open(options, this.host, this.port))
-    return this.#adopt(connect(path ? { path } : { host: this.host as string, port: this.port, noDelay: true }))
+    const target = path ? { path } : { host: this.host as string, port: this.port, noDelay: true }
+    // A stream would allocate 64 kB for each read.
+    const callback = (size: number): boolean => socket.emit('data', Buffer.from(READ_BUFFER.subarray(0, size))) || true
+    const socket = connect({ ...target, ...(!options.ssl && { onread: { buffer: READ_BUFFER, callback } }) })
+    return this.#adopt(socket)
   }
 
   async #connect(plain: Socket, options: Options): Promise<void> {

@@ -1,10 +1,10 @@
 import { badOption } from '../../base/checks.ts'
 import { UnstaleError } from '../../base/errors.ts'
 import type { QueryCache } from '../api.ts'
-import { Front } from '../core/reads.ts'
 import { addressKey } from '../names.ts'
 import type { Address, Shared } from '../shared.ts'
 import { Callers } from './callers.ts'
+import { PoolFront } from './front.ts'
 import { isVersion4, type Options, PLAIN, type Postgres, plainOf, type Sql } from './internals.ts'
 import { Link, type Pool } from './link.ts'
 import { openConnection } from './own-connection.ts'
@@ -43,8 +43,6 @@ function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
     shared,
     options,
     callers: new Callers(shared, plain),
-    front: new Front(),
-    timeoutMs: 1000 * (options.query_timeout ?? 0) || undefined,
     links: new Map(),
     join(link) {
       const own = options.path ? options : { ...options, host: [link.host as string], port: [link.port] }
@@ -59,15 +57,21 @@ function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
       connection.replication ? new Transport(options, host, port) : new Link(pool, host, port),
     ),
   )
-  // Whoever copies the options must get the TLS that was asked for.
+  const front = new PoolFront(shared, pool.callers, sql)
   sql.options = new Proxy(sql.options, {
-    get: (used, name) => Reflect.get(name === 'ssl' || name === 'socket' ? options : used, name),
+    get(used, name) {
+      // Drizzle replaces some of these when it is given the pool.
+      if (name === 'parsers' || name === 'serializers' || name === 'transform') front.forget()
+      // Whoever copies the options must get the TLS that was asked for.
+      return Reflect.get(name === 'ssl' || name === 'socket' ? options : used, name)
+    },
   })
   const { end } = sql
   sql.end = async (...args) => {
+    front.end()
     await end(...args)
     await Promise.all(Array.from(addresses, (address) => shared.part(address, pool, false)))
   }
   if (Symbol.asyncDispose in sql) Reflect.set(sql, Symbol.asyncDispose, () => sql.end())
-  return pool.callers.watch(sql)
+  return pool.callers.watch(sql, front.take)
 }

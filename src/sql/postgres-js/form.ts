@@ -1,0 +1,96 @@
+/** How one pool writes a read's parameters and parses its rows, as learned from an answer that it has parsed itself. */
+import type { Parameter } from '../analysis/keys.ts'
+import type { Result } from '../core/host.ts'
+import type { Statement } from '../core/statements.ts'
+import { descriptionOf, type Exchange } from './exchange.ts'
+import type { Built, Column, Options, Query, Rows } from './internals.ts'
+import { integerAt, restored } from './messages.ts'
+
+/** Where the first value's length is in a row's message. */
+const VALUES = 7
+const BEYOND_ASCII = /[\x80-\xff]/
+
+const copyOf = (columns: readonly Column[]): Column[] => columns.map((column) => ({ ...column }))
+
+export class Form {
+  /** That of the exchanges whose results it can read. */
+  readonly format: string
+  readonly #statement: Statement
+  readonly #isSimple: boolean | undefined
+  readonly #oids: readonly number[]
+  readonly #description: string
+  readonly #transform: Options['transform']
+  readonly #Rows: new () => Rows
+  readonly #name: string
+  readonly #types: readonly number[]
+  readonly #serializers: readonly Options['serializers'][number][]
+  readonly #columns: readonly Column[]
+  readonly #areBinary: readonly boolean[]
+
+  constructor(options: Options, query: Query, { oids }: Built, exchange: Exchange, rows: Rows) {
+    const { format, request, result } = exchange
+    const { statement, columns } = rows
+    this.format = format
+    this.#statement = exchange.statement as Statement
+    this.#isSimple = query.options.simple
+    this.#oids = oids
+    this.#description = descriptionOf(result as Result)
+    this.#transform = options.transform
+    this.#Rows = rows.constructor as new () => Rows
+    this.#name = statement.name
+    this.#types = [...statement.types]
+    this.#serializers = oids.map((oid, index) => options.serializers[oid || statement.types[index]])
+    this.#columns = copyOf(columns)
+    this.#areBinary = (request.columnFormats ?? '').split(',').map((code) => code === '1')
+  }
+
+  isFor(statement: Statement, query: Query, { oids }: Built): boolean {
+    if (statement !== this.#statement || query.options.simple !== this.#isSimple) return false
+    return oids.length === this.#oids.length && oids.every((oid, index) => oid === this.#oids[index])
+  }
+
+  /** Undefined if one of them is not sent as a text. */
+  parametersOf({ values }: Built): Parameter[] | undefined {
+    const parameters: Parameter[] = []
+    for (let index = 0; index < values.length; index++) {
+      const value = values[index]
+      const serialize = this.#serializers[index]
+      // biome-ignore lint/style/useTemplate: as in postgres.js, valueOf comes before toString.
+      const text = value === null ? null : serialize ? serialize(value) : '' + value
+      if (text !== null && typeof text !== 'string') return undefined
+      parameters.push(text)
+    }
+    return parameters
+  }
+
+  /** Undefined if the result has other columns than it has learned. */
+  rowsOf({ isRaw }: Query, text: string, result: Result, state: object): Rows | undefined {
+    if (descriptionOf(result) !== this.#description) return undefined
+    const [ofValue, ofRow] = [this.#transform.value.from, this.#transform.row.from]
+    const columns = copyOf(this.#columns)
+    const rows = new this.#Rows()
+    for (const message of result.values as string[]) {
+      const row = (isRaw ? [] : {}) as Record<string | number, unknown>
+      for (let index = 0, at = VALUES; index < columns.length; index++) {
+        const column = columns[index]
+        const length = integerAt(message, at)
+        at += 4 + Math.max(length, 0)
+        const value = length < 0 ? null : parse(column, message.slice(at - length, at), this.#areBinary[index])
+        row[isRaw ? index : column.name] = ofValue ? ofValue(value, column) : value
+      }
+      rows[rows.length] = ofRow ? ofRow(row) : row
+    }
+    rows.command = 'SELECT'
+    rows.count = result.rowCount
+    rows.state = state
+    rows.columns = columns
+    rows.statement = { name: this.#name, string: text, types: [...this.#types], columns }
+    return rows
+  }
+}
+
+function parse({ parser, decode }: Column, bytes: string, isBinary: boolean): unknown {
+  if (isBinary) return decode?.(restored(bytes), 0, bytes.length)
+  const text = BEYOND_ASCII.test(bytes) ? restored(bytes).toString() : bytes
+  return parser ? parser(parser.array ? text.slice(1) : text) : text
+}

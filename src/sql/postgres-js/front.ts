@@ -1,0 +1,151 @@
+/**
+ * Answers a pool's reads before they take a connection. A read that it cannot answer goes on to postgres.js, and may
+ * still be a hit on its connection. From the answer to that, the front learns the read's form.
+ */
+import type { ReadCall } from '../core/call.ts'
+import type { Circumstances } from '../core/decide.ts'
+import type { Result } from '../core/host.ts'
+import { Front } from '../core/reads.ts'
+import type { Session } from '../core/session.ts'
+import { isRead } from '../core/statements.ts'
+import type { Caller, Shared } from '../shared.ts'
+import type { Callers } from './callers.ts'
+import type { Line } from './exchange.ts'
+import { Form } from './form.ts'
+import { beforeSettled, build, type Options, type Query, type Rows, type Sql, timeoutOf } from './internals.ts'
+
+const MAX_FORMS = 50
+
+/** Hands a query to postgres.js, and calls `ended` once it is settled. */
+type Pass = (ended?: () => void) => void
+
+/** Its caller gets all rows at once, parsed as the pool parses them. */
+const isOrdinary = (query: Query): boolean =>
+  typeof query.strings[0] === 'string' &&
+  !(query.isRaw === true || query.forEachFn || query.streaming || query.onlyDescribe) &&
+  !(query.ownParsers || query.untransformed)
+
+/** The application's builders, serializers, parsers and transforms may throw, which postgres.js reports in its own way. */
+function attempt<T>(task: () => T): T | undefined {
+  try {
+    return task()
+  } catch {
+    return undefined
+  }
+}
+
+export class PoolFront {
+  readonly #shared: Shared
+  readonly #callers: Callers
+  readonly #sql: Sql
+  readonly #options: Options
+  readonly #front = new Front()
+  /** By template, or else by statement, so that a query which never hits is not built twice. */
+  #forms = new WeakMap<object, Form[]>()
+  /** Those of the reads that are waiting for the cache. */
+  readonly #waiting = new Set<Pass>()
+  /** The connection that answered last, with its session then. It stands for the one that a query would get. */
+  #last: { readonly line: Line; readonly session: Session | undefined; readonly state: object } | undefined
+  #isOpen: boolean
+
+  constructor(shared: Shared, callers: Callers, sql: Sql) {
+    const { max, debug } = sql.options
+    this.#shared = shared
+    this.#callers = callers
+    this.#sql = sql
+    this.#options = sql.options
+    // A pool of one connection keeps its queries in order, and `debug` is told each query's connection.
+    this.#isOpen = typeof max === 'number' && max > 1 && !debug
+  }
+
+  readonly take = (query: Query, send: Query['handler'], { load, isUncached }: Caller): void => {
+    if (!this.#isOpen || query.cursorFn) {
+      send(query)
+      return
+    }
+    const source = isOrdinary(query) && (query.tagged ? query.strings : this.#shared.statements.get(query.strings[0]))
+    let isPassed = false
+    const pass: Pass = (ended) => {
+      this.#waiting.delete(pass)
+      // 3.4 has rejected a cancelled query, which would now block a connection for good.
+      if (isPassed || (query.cancelled && !query.build)) return ended?.()
+      isPassed = true
+      beforeSettled(query, (rows) => {
+        this.#learn(query, source, rows)
+        if (ended) void Promise.resolve().then(ended)
+      })
+      send(query)
+    }
+    const forms = source && !load && !isUncached && this.#forms.get(source)
+    const circumstances = forms && this.#circumstances()
+    const read = circumstances && attempt(() => this.#readOf(query, forms, pass))
+    if (read) this.#front.take(read, circumstances, pass)
+    else pass()
+  }
+
+  /** The reads that are waiting for the cache would have had their connections by now. */
+  end(): void {
+    this.#isOpen = false
+    for (const pass of this.#waiting) pass()
+  }
+
+  forget(): void {
+    this.#forms = new WeakMap()
+  }
+
+  #circumstances(): Circumstances | undefined {
+    if (!this.#last?.line.isOpen) return undefined
+    const { sessions } = this.#last.line.conversation
+    const { last: session, database, catalogChanges } = sessions
+    if (session !== this.#last.session) return undefined
+    const certainty = sessions.certaintyAt(this.#shared.runtime.now())
+    return { database, session, certainty, catalogChanges, transaction: 'none', isAlone: true }
+  }
+
+  #readOf(query: Query, forms: readonly Form[], pass: Pass): ReadCall | undefined {
+    const built = build(query, this.#sql, this.#options)
+    const statement = this.#shared.statements.get(built.text)
+    const form = forms.find((each) => each.isFor(statement, query, built))
+    const parameters = form?.parametersOf(built)
+    if (!form || !parameters) return undefined
+    const state = this.#last?.state as object
+    const read = {
+      statement,
+      parameters,
+      format: form.format,
+      timeoutMs: timeoutOf(this.#options),
+      obstacle: undefined,
+      isUncached: false,
+      load: undefined,
+      ticket: undefined,
+      delay: () => void this.#waiting.add(pass),
+      serve: (result: Result) => {
+        const rows = this.#isOpen && !query.cancelled && attempt(() => form.rowsOf(query, built.text, result, state))
+        if (!rows) return pass()
+        this.#waiting.delete(pass)
+        query.resolve(rows)
+      },
+    }
+    return isRead(read) ? read : undefined
+  }
+
+  #learn(query: Query, source: object | false, rows: Rows | undefined): void {
+    const exchange = this.#callers.answering
+    if (!exchange) return
+    const { line, result, parameters } = exchange
+    const { sessions, isInTransaction } = line.conversation
+    this.#last = isInTransaction ? undefined : { line, session: sessions.last, state: query.state as object }
+    if (!source || !rows || !result || !isRead(exchange)) return
+    // The two releases differ in what they make of it.
+    if (rows.columns.some(({ name }) => name === '__proto__')) return
+    attempt(() => {
+      const built = build(query, this.#sql, this.#options)
+      const form = new Form(this.#options, query, built, exchange, rows)
+      const own = form.parametersOf(built)
+      // A form must write what postgres.js has sent.
+      if (built.text !== exchange.request.texts[0] || JSON.stringify(own) !== JSON.stringify(parameters)) return
+      const others = this.#forms.get(source)?.filter((each) => !each.isFor(exchange.statement, query, built)) ?? []
+      this.#forms.set(source, [form, ...others.slice(0, MAX_FORMS - 1)])
+    })
+  }
+}
