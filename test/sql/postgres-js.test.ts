@@ -19,7 +19,10 @@ const shown = (result) => [
   [...result],
   result.count,
   result.command,
-  result.columns?.map(({ name, type }) => name + type),
+  result.columns?.map(({ name, type, table, number }) => [name, type, table, number]),
+  result.statement?.string,
+  result.statement?.types,
+  typeof result.state?.pid,
 ]
 const nameOf = async (sql, id) => (await sql`SELECT name FROM users WHERE id = ${id}`)[0].name
 
@@ -27,8 +30,8 @@ const nameOf = async (sql, id) => (await sql`SELECT name FROM users WHERE id = $
 const READS = {
   async 'templates, unsafe, values, raw and forEach'(open) {
     const seen = []
-    for (const prepare of [true, false]) {
-      const sql = open({ prepare })
+    for (const options of [{}, { prepare: false }, { max: 2 }, { max: 2, prepare: false }]) {
+      const sql = open(options)
       for (let round = 0; round < 4; round++) {
         const byId = () => sql`SELECT * FROM kinds WHERE id = ${1}`
         const text = 'SELECT * FROM kinds'
@@ -42,10 +45,63 @@ const READS = {
   },
 
   async 'transforms and custom types, of which each pool has its own'(open, postgres) {
-    const pools = [open(), open({ transform: postgres.camel, types: { bigint: postgres.BigInt } })]
+    const pools = [1, 2].flatMap((max) => [
+      open({ max }),
+      open({ max, transform: postgres.camel, types: { bigint: postgres.BigInt } }),
+      open({ max, transform: { row: Object.entries, value: (value, { name }) => [name, value] } }),
+    ])
     const seen = []
-    for (let round = 0; round < 4; round++) for (const sql of pools) seen.push(shown(await sql`TABLE kinds`))
+    for (let round = 0; round < 4; round++)
+      for (const sql of pools) seen.push(shown(await sql`TABLE kinds`), shown(await sql`TABLE kinds`.values()))
     return seen
+  },
+
+  async 'fragments, helpers, and parameters of each type'(open) {
+    const sql = open({ max: 2 })
+    const seen = []
+    const values = [1, '1', 1n, true, null, 'é', new Date(0), [1], Buffer.from('1'), sql.json(1), sql.typed(1, 701)]
+    for (let round = 0; round < 4; round++) {
+      for (const value of values)
+        seen.push(await sql`SELECT ${value} AS value FROM kinds`.then(shown, ({ code }) => code))
+      for (const ids of [[1], [2], [1, 2]]) {
+        const filter = ids.length > 1 ? sql`AND id > ${1}` : sql``
+        seen.push(shown(await sql`SELECT ${sql(['id', 'name'])} FROM users WHERE id IN ${sql(ids)} ${filter}`))
+      }
+      seen.push(await failure(sql`SELECT ${undefined} AS value FROM kinds`))
+    }
+    return seen
+  },
+
+  async 'a caller that changes its result, a parser that throws, and one that is replaced'(open) {
+    let isBroken = false
+    const types = { bigint: { to: 20, from: [20], parse: (text) => (isBroken ? assert.fail('broken') : text) } }
+    const sql = open({ max: 2, prepare: false, types })
+    const read = () => sql`SELECT id, raw_bytes, list, doc, big FROM kinds WHERE id = ${1}`
+    const seen = []
+    for (let round = 0; round < 4; round++) {
+      const result = await read()
+      seen.push(structuredClone(shown(result)))
+      result[0].raw_bytes[0] = result[0].list[0] = result[0].doc.a_b = result.statement.types[0] = 7
+      result.columns[0].name = 'changed'
+    }
+    isBroken = true
+    seen.push(await read().catch(({ message, query }) => [message, query]))
+    sql.options.parsers[20] = () => 'replaced'
+    return [...seen, shown(await read()), shown(await read())]
+  },
+
+  async "a setting that is made through the pool, and one that is a reserved connection's own"(open) {
+    const sql = open({ max: 2 })
+    const read = async (db) => (await db`SELECT created_at::text FROM users WHERE id = ${1}`)[0].created_at
+    const seen = []
+    for (const zone of ['UTC', 'Asia/Tokyo']) {
+      await sql.unsafe(`SET TIME ZONE '${zone}'`)
+      for (let round = 0; round < 4; round++) seen.push(await read(sql))
+    }
+    const reserved = await sql.reserve()
+    await reserved`SET TIME ZONE 'America/Lima'`
+    for (let round = 0; round < 4; round++) seen.push(await read(reserved))
+    return [...seen, await read(sql)]
   },
 
   async 'transactions, savepoints and reserved connections'(open) {
@@ -187,6 +243,35 @@ for (const [name, plain] of Object.entries(POSTGRES_JS)) {
       await other`ALTER TABLE users DROP email CASCADE`
       await until(() => isHit(() => read(other)))
       assert.deepEqual(await read(sql), await read(other))
+    })
+
+    test("a pool's hit takes no connection, and has the columns that its table has now", async (t) => {
+      const { sql: other, opener, postgres, isHit } = await start(t)
+      const sql = opener(postgres)({ max: 2 })
+      const reads = [(db) => db.unsafe('TABLE posts'), (db) => db`SELECT * FROM ${db('posts')} WHERE id = ${1}`]
+      for (const read of reads) await until(() => isHit(() => read(sql)))
+      const reserved = [await sql.reserve(), await sql.reserve()]
+      for (const read of reads) assert.deepEqual(shown(await read(sql)), shown(await read(other)))
+      for (const each of reserved) each.release()
+
+      await other`ALTER TABLE posts RENAME title TO heading`
+      for (const read of reads) await until(() => isHit(() => read(other)))
+      for (const read of reads) assert.deepEqual(shown(await read(sql)), shown(await read(other)))
+    })
+
+    test('a read that is waiting for a check can be cancelled, and is answered by a pool that ends', async (t) => {
+      const { cache, opener } = await start(t)
+      const postgres = cachedPostgres(cache, { driver: plain, maxLag: 0 })
+      const sql = opener(postgres)({ max: 2 })
+      const read = () => sql`SELECT name FROM users WHERE id = ${1}`.execute()
+      await until(() => read().then(() => total(postgres, 'hits') > 1))
+      const [cancelled, last] = [read(), read()]
+      await Promise.resolve()
+      cancelled.cancel()
+      const outcomes = Promise.all([failure(cancelled), last])
+      await sql.end()
+      const [{ code }, [{ name }]] = await outcomes
+      assert.deepEqual([code, name], ['57014', 'U1'])
     })
 
     test('a loader inherits from the queries of its transactions and reserved connections', async (t) => {

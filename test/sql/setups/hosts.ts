@@ -70,7 +70,9 @@ describe('hosts', { concurrency: true }, () => {
       const read = async () => reader.send('read') && (await once(reader, 'message'))[0]
       await until(async () => (await read()).isHit)
       reader.kill('SIGSTOP')
+      const startedAt = performance.now()
       await client.query("UPDATE users SET name = 'meanwhile' WHERE id = 1")
+      t.diagnostic(`The write took ${Math.round(performance.now() - startedAt)} ms, with a maxLag of 1,000 ms.`)
       const first = read()
       reader.kill('SIGCONT')
       assert.equal((await first).name, 'meanwhile')

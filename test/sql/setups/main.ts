@@ -1,4 +1,4 @@
-// Runs the tests of this folder on Node 22, which its ORMs need, and then the analysis's tests through postgres.js.
+// Runs the tests of this folder on Node 22, which its ORMs need, and then more of pg's tests through postgres.js.
 import { spawnSync } from 'node:child_process'
 import { node22 } from '../../support/node22.ts'
 import { POSTGRES_JS } from '../drivers.ts'
@@ -9,5 +9,8 @@ function run(node: string, files: string[], env = {}): void {
 }
 
 run(node22(), ['test/sql/setups/orms.ts', 'test/sql/setups/hosts.ts'])
-for (const SQL_DRIVER of Object.keys(POSTGRES_JS))
-  run(process.execPath, ['test/sql/narrowing.test.ts', 'test/sql/fuzz.test.ts'], { SQL_DRIVER })
+for (const SQL_DRIVER of Object.keys(POSTGRES_JS)) {
+  const files = ['narrowing', 'fuzz', 'security'].map((name) => `test/sql/${name}.test.ts`)
+  run(process.execPath, files, { SQL_DRIVER })
+  run(process.execPath, ['--test-name-pattern=PgBouncer|replica', 'test/sql/deployments.test.ts'], { SQL_DRIVER })
+}
