@@ -31,7 +31,8 @@ function codesOf(error: unknown, depth = 0): string[] {
 export function isRefusal(error: unknown): boolean {
   const codes = codesOf(error)
   return (
-    codes.some((code) => REFUSED.test(code) || REFUSED_BY_PRISMA.test(code)) && !codes.some((code) => OUTAGE.test(code))
+    codes.some((code) => /* @refused-code */ REFUSED.test(/* @error-code */ code) || REFUSED_BY_PRISMA.test(code)) &&
+    !codes.some((code) => OUTAGE.test(code))
   )
 }
 

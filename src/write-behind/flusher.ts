@@ -65,14 +65,14 @@ export class Flusher {
     }
     let renewal = runtime.timer(RENEW_EVERY_MS, renew)
     try {
-      await this.#sink.apply(id, amounts)
+      await /* @apply-batch */ this.#sink.apply(id, amounts)
     } catch (cause) {
       await take(0).catch(letLeaseLapse)
       throw this.#sink.failed(KEPT, cause)
     } finally {
       renewal.cancel()
     }
-    await this.#walk(key, (store) => store.dropCounts(key, id))
+    await /* @drop-batch */ this.#walk(key, (store) => store.dropCounts(key, id))
   }
 
   /**

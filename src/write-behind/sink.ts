@@ -40,7 +40,8 @@ export class Sink {
       const remedy = 'Return { total, applied }: a number, and the ids of the given batches that it includes.'
       throw new UnstaleError('BAD_LOADER_RESULT', `load of ${this.#owner} returned something else.`, remedy)
     }
-    return pending.reduce((sum, batch) => sum + (loaded.applied.includes(batch.id) ? 0 : batch.amount), loaded.total)
+    const unapplied = pending.filter((batch) => /* @unapplied */ !loaded.applied.includes(batch.id))
+    return unapplied.reduce((sum, batch) => sum + batch.amount, loaded.total)
   }
 
   failed(remedy: string, cause: unknown): UnstaleError {

@@ -1,19 +1,21 @@
 import assert from 'node:assert/strict'
 import { readdirSync, readFileSync } from 'node:fs'
 import { test } from 'node:test'
-import { borrowedBy, broken, marksIn, switchable } from '../support/marks.ts'
+import { broken, marksIn, switchable } from '../support/marks.ts'
 import { bundle } from './bundle.ts'
-import { HOOK_VARIANTS } from './hook-variants.ts'
-import { EDITS } from './variants.ts'
+
+const TABLES = ['check/variants.ts', 'check/hook-variants.ts', 'sql/log.test.ts', 'stores/lua-variants.ts']
 
 test('each mark in the source is there once, and some variant uses it', () => {
   const marks = readdirSync('src', { recursive: true, encoding: 'utf8' })
     .filter((path) => path.endsWith('.ts'))
     .flatMap((path) => marksIn(readFileSync(`src/${path}`, 'utf8')))
-  const rows = Object.values(HOOK_VARIANTS).flat()
-  const edits = [...EDITS, ...rows.map(([, mark, replacement]) => ({ mark, replacement }))]
-  const used = edits.flatMap(({ mark, replacement }) => (mark ? [mark, ...borrowedBy(replacement)] : []))
-  assert.deepEqual(marks.sort(), [...new Set(used)].sort())
+  const tables = TABLES.map((path) => readFileSync(`test/${path}`, 'utf8')).join()
+  const isUsed = (mark) => new RegExp(`'${mark}', ['"]|@${mark}(?![\\w-])`).test(tables)
+  assert.deepEqual(
+    marks.filter((mark, index) => marks.indexOf(mark) !== index || !isUsed(mark)),
+    [],
+  )
 })
 
 test('a variant is the same after a renaming', (t) => {

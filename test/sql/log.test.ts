@@ -5,6 +5,7 @@ import pg from 'pg'
 import { installTriggers } from '../../src/sql/index.ts'
 import { schemaOf } from '../../src/sql/names.ts'
 import { logFunctions } from '../../src/sql/postgres/log.ts'
+import { broken } from '../support/marks.ts'
 import { startPostgres } from '../support/postgres.ts'
 import { until } from '../support/wait.ts'
 
@@ -73,17 +74,12 @@ async function openLog(t, definitions) {
   return [log, start]
 }
 
-function edited(definitions, text, replacement) {
-  assert.ok(definitions.includes(text), `The SQL no longer has: ${text}`)
-  return definitions.replaceAll(text, () => replacement)
-}
-
-/** Each variant is a piece of the SQL and what replaces it. */
+/** Each variant is a mark in the SQL and what replaces the marked code. */
 function rule(name, variants, body, definitions = DEFINITIONS) {
   test(name, async (t) => body(...(await openLog(t, definitions))))
-  for (const [flaw, [text, replacement]] of Object.entries(variants)) {
+  for (const [flaw, [mark, replacement]] of Object.entries(variants)) {
     test(`  and that fails if ${flaw}`, async (t) => {
-      const opened = await openLog(t, edited(definitions, text, replacement))
+      const opened = await openLog(t, broken(definitions, mark, replacement))
       await assert.rejects(body(...opened), assert.AssertionError)
     })
   }
@@ -92,8 +88,8 @@ function rule(name, variants, body, definitions = DEFINITIONS) {
 rule(
   'a check reports each transaction once, when it has committed',
   {
-    'it skips those that were running': ['pg_snapshot_xmin(since) < pg_snapshot_xmax(since)', 'false'],
-    'it skips the first new one': ['xid >= pg_snapshot_xmax(since)', 'xid > pg_snapshot_xmax(since)'],
+    'it skips those that were running': ['were-running', 'false'],
+    'it skips the first new one': ['first-new', '$1 > $3'],
   },
   async (log, start) => {
     await log.sql(bump(1))
@@ -107,7 +103,7 @@ rule(
 
 rule(
   'a check reads the marker and the rows in one snapshot',
-  { 'it is volatile': ['RETURNS json\nLANGUAGE plpgsql STABLE', 'RETURNS json\nLANGUAGE plpgsql VOLATILE'] },
+  { 'it is volatile': ['one-snapshot', 'VOLATILE'] },
   async (log, start) => {
     await log.sql(bump(1))
     await log.trim()
@@ -127,8 +123,8 @@ rule(
 rule(
   'a check leaves out the log only if no transaction has finished, and reads it only in READ COMMITTED',
   {
-    'it always does': [' AND pg_current_snapshot()::text = since', ''],
-    'any isolation level will do': ["'read committed' THEN RETURN NULL", "'read committed' THEN NULL"],
+    'it always does': ['none-finished', 'true'],
+    'any isolation level will do': ['check-isolation', 'false'],
   },
   async (log, { snapshot, epoch }) => {
     const check = async () =>
@@ -143,7 +139,7 @@ rule(
 
 rule(
   'a check of very many rows reports whole tables',
-  { 'it reports the first rows': ['IF total >', 'IF false AND total >'] },
+  { 'it reports the first rows': ['many-rows', 'false'] },
   async (log, start) => {
     await log.sql("INSERT INTO log (family, keys) SELECT 'busy', '{id=0}' FROM generate_series(1, 20000)")
     await log.sql(bump(1))
@@ -154,8 +150,8 @@ rule(
 rule(
   'a follower that is behind the trim is told so',
   {
-    'the check ignores the floor': ['>= marker.floor', '>= 0'],
-    'the trim leaves the floor': [`floor = ${SCHEMA}.finished(cut)`, 'floor = floor'],
+    'the check ignores the floor': ['above-floor', 'true'],
+    'the trim leaves the floor': ['raise-floor', '0'],
   },
   async (log, start) => {
     await log.sql(bump(1))
@@ -169,8 +165,8 @@ rule(
 rule(
   'a trim spares a long transaction, and the next takes it',
   {
-    'it goes by the xid alone': [' AND pg_visible_in_snapshot(xid, marker.cut)', ''],
-    'the next starts too late': ['oldest = pg_snapshot_xmin(cut)', 'oldest = pg_snapshot_xmax(cut)'],
+    'it goes by the xid alone': ['trim-visible', 'true'],
+    'the next starts too late': ['next-trim', '@trim-end'],
   },
   async (log) => {
     const commit = await log.beginWrite(1)
@@ -184,27 +180,20 @@ rule(
   },
 )
 
-rule(
-  'only a READ COMMITTED transaction trims',
-  { 'any does': ["OR current_setting('transaction_isolation') <> 'read committed'", ''] },
-  async (log) => {
-    await log.sql(bump(1))
-    await log.trim()
-    await log.makeTrimDue()
-    await log.sql('BEGIN ISOLATION LEVEL REPEATABLE READ')
-    await log.renew()
-    await log.sql('COMMIT')
-    assert.equal(await log.rows(), 1)
-  },
-)
+rule('only a READ COMMITTED transaction trims', { 'any does': ['trim-isolation', 'false'] }, async (log) => {
+  await log.sql(bump(1))
+  await log.trim()
+  await log.makeTrimDue()
+  await log.sql('BEGIN ISOLATION LEVEL REPEATABLE READ')
+  await log.renew()
+  await log.sql('COMMIT')
+  assert.equal(await log.rows(), 1)
+})
 
 rule(
   'a restart begins a new epoch, though the server has kept the log',
   {
-    "the marker's server is not compared": [
-      'AND starts_with((markers[1]).epoch,',
-      'AND true OR starts_with((markers[1]).epoch,',
-    ],
+    "the marker's server is not compared": ['marker-server', 'true'],
   },
   async (log, start) => {
     await postgres.restart()
@@ -215,26 +204,22 @@ rule(
   },
 )
 
-rule(
-  'a log that was emptied begins a new epoch',
-  { 'epochs repeat': ['gen_random_uuid()', '0'] },
-  async (log, start) => {
-    await log.sql('TRUNCATE log')
-    assert.equal((await log.check(start)).epoch, null)
-    await log.wake()
-    assert.notEqual((await log.check(start)).epoch, start.epoch)
-  },
-)
+rule('a log that was emptied begins a new epoch', { 'epochs repeat': ['unique-epoch', '0'] }, async (log, start) => {
+  await log.sql('TRUNCATE log')
+  assert.equal((await log.check(start)).epoch, null)
+  await log.wake()
+  assert.notEqual((await log.check(start)).epoch, start.epoch)
+})
 
 rule(
   'a position of another epoch tells nothing',
-  { 'epochs are not compared': ['marker.epoch = known_epoch', 'true'] },
+  { 'epochs are not compared': ['known-epoch', 'true'] },
   async (log, start) => assert.equal(await log.changesSince({ ...start, epoch: 'another' }), null),
 )
 
 rule(
   'a restore of the data ends the epoch',
-  { 'a second marker is overlooked': ['cardinality(markers) = 1', 'true'] },
+  { 'a second marker is overlooked': ['one-marker', 'true'] },
   async (log, start) => {
     await log.sql('INSERT INTO log TABLE log')
     assert.equal(await log.changesSince(start), null)
@@ -244,8 +229,8 @@ rule(
 rule(
   'a restore that puts the sequence back ends the epoch',
   {
-    'the marker is believed': ['AND (markers[1]).hi::text::int8 <=', 'AND 0 <='],
-    'the marker outlives the waking': [`DELETE FROM ${SCHEMA}.log WHERE xid = '0';`, 'PERFORM WHERE false;'],
+    'the marker is believed': ['marker-in-sequence', 'true'],
+    'the marker outlives the waking': ['drop-marker', 'PERFORM WHERE false'],
   },
   async (log, start) => {
     await log.sql(`SELECT setval('awake', 1); ${bump(1)}`)
@@ -257,7 +242,7 @@ rule(
 
 rule(
   'a restore that puts the sequence far ahead hides no write',
-  { 'lo is believed': ['marker.lo := greatest(', 'marker.lo := least('] },
+  { 'lo is believed': ['raise-lo', 'NULL'] },
   async (log, start) => {
     await log.sql(`SELECT setval('awake', 100000000); ${bump(1)}`)
     assert.equal(await log.changesSince(start), null)
@@ -267,10 +252,10 @@ rule(
 rule(
   'dormant triggers log nothing, and followers are told so, then and later',
   {
-    'they never sleep': ["<@ '[1,", "<@ '(,"],
-    'the check ignores hi': ['pg_snapshot_xmax(seen) <= marker.hi', 'true'],
-    'the check ignores lo': ['pg_snapshot_xmax(since) >= marker.lo', 'true'],
-    'waking leaves lo': ['WHEN own > hi THEN own', 'WHEN false THEN own'],
+    'they never sleep': ['triggers-awake', 'true'],
+    'the check ignores hi': ['below-hi', 'true'],
+    'the check ignores lo': ['above-lo', 'true'],
+    'waking leaves lo': ['lo-on-waking', 'false'],
   },
   async (log, start) => {
     await log.goDormant()
@@ -287,7 +272,7 @@ rule(
 
 rule(
   'a write that began while the triggers were dormant is not overlooked',
-  { 'lo is not compared with those that were running': ['marker.lo <= ALL (ended)', 'true'] },
+  { 'lo is not compared with those that were running': ['running-above-lo', 'true'] },
   async (log) => {
     await log.goDormant()
     const commit = await log.beginWrite(1)
@@ -298,13 +283,12 @@ rule(
   },
 )
 
-const SMALL_LIMIT = '> 100000 OR'
 rule(
   'a log above its size limit stops growing at once, and is emptied when nobody holds it',
   {
-    'there is no limit': [SMALL_LIMIT, '< 0 OR'],
-    'the triggers stay awake': [`PERFORM setval('${SCHEMA}.awake', 1);`, ''],
-    'it is never emptied': [`TRUNCATE ${SCHEMA}.log, ${SCHEMA}.processes;`, ''],
+    'there is no limit': ['log-limit', '1e18'],
+    'the triggers stay awake': ['go-dormant', 'NULL'],
+    'it is never emptied': ['empty-log', 'NULL'],
   },
   async (log, start) => {
     const commit = await log.beginWrite(1)
@@ -317,15 +301,15 @@ rule(
     await log.renew()
     assert.equal(await log.rows(), 0)
   },
-  edited(DEFINITIONS, `> ${2 ** 30} OR`, SMALL_LIMIT),
+  broken(DEFINITIONS, 'log-limit', '100000'),
 )
 
 rule(
   'a role gets the keys only of tables whose every row it may read',
   {
-    'every role gets them': ['WHEN sees_keys OR', 'WHEN true OR'],
-    'grants are ignored': ["has_table_privilege(session_user, oid, 'SELECT')", 'true'],
-    'row-level security is ignored': ['NOT relrowsecurity', 'true'],
+    'every role gets them': ['sees-keys', 'true'],
+    'grants are ignored': ['table-grant', 'true'],
+    'row-level security is ignored': ['row-security', 'true'],
   },
   async (log, start) => {
     for (const table of ['things', 'secrets', 'tenants']) await log.sql(bump(1, table))
@@ -337,9 +321,9 @@ rule(
 rule(
   'a registration stands as it was last sent, until it expires or its own role ends it',
   {
-    'a late renewal counts': ['serial < own_serial', 'true'],
-    'it never expires': ['expires_at > statement_timestamp()', 'true'],
-    'any role can end it': [' AND login = session_user', ''],
+    'a late renewal counts': ['later-renewal', 'true'],
+    'it never expires': ['unexpired', 'true'],
+    'any role can end it': ['own-login', 'true'],
   },
   async (log) => {
     // The statements of one text share a time, so it cannot expire however slow the machine is.

@@ -8,11 +8,11 @@ const TOKEN = /\/\*.*?\*\/|--\[\[.*?\]\]|'(?:\\.|[^'\\\n])*'|`(?:\\.|[^`\\])*`|"
 /** What ends an operand outside brackets, in TypeScript, Lua or SQL. */
 const END =
   /[,;]|\s+(&&|\|\||\?\??|:|\/\/|--|and|or|then|do|else|end|AND|OR|THEN|ELSE|END|LOOP)(?=\s|;|$)|\n(?!\s*\??\.)/y
-const REFERENCE = /\$(\d*)|@([a-z][\w-]*)/g
+const REFERENCE = /(?:\$|@([a-z](?:[\w-]*\w)?)\$?)(\d*)/g
 /** All that a replacement may name by itself. `it` is for the parameter of a function. */
 const BUILT_IN = new Set(
   `true false undefined nil NULL Infinity NaN await async it Object assign Math min max Promise resolve then catch
-   Number isNaN forEach map filter some every includes and or not AND OR NOT`.split(/\s+/),
+   Number isNaN forEach map filter some every includes and or not PERFORM WHERE VOLATILE`.split(/\s+/),
 )
 
 export const marksIn = (source) => [...source.matchAll(MARK)].map(([, name]) => name).filter(Boolean)
@@ -40,24 +40,25 @@ function find(source, name) {
   return { at: marks[index].index, start, end: start + code.length, code, words: words.filter(Boolean) }
 }
 
-/** `$` is the marked code, `$2` its second word, and `@name` the code at another mark of `original`. */
-function expand(replacement, { code, words }, original) {
+/** `$` is the marked code, `$2` its second word, and `@name` or `@name$2` the same at another mark of `original`. */
+function expand(replacement, own, original) {
   const names =
     replacement
       .replace(REFERENCE, '')
       .replace(/'[^']*'/g, '')
       .match(/\b[a-z]\w*/gi) ?? []
-  const own = names.find((name) => !BUILT_IN.has(name))
-  if (own) throw new Error(`The replacement \`${replacement}\` names ${own}, which may be renamed. Mark it instead.`)
-  return replacement.replace(REFERENCE, (reference, word, name) => {
-    const text = name ? find(original, name).code : word ? words[word - 1] : code
-    if (!text) throw new Error(`\`${code}\` has no word ${reference}.`)
-    return text
+  const foreign = names.find((name) => !BUILT_IN.has(name))
+  if (foreign)
+    throw new Error(`The replacement \`${replacement}\` names ${foreign}, which may be renamed. Mark it instead.`)
+  return replacement.replace(REFERENCE, (reference, name, word) => {
+    const { code, words } = name ? find(original, name) : own
+    if (word && !words[word - 1]) throw new Error(`\`${code}\` has no word ${reference}.`)
+    return word ? words[word - 1] : code
   })
 }
 
 /** The marks that a replacement borrows code from. */
-export const borrowedBy = (replacement) => [...replacement.matchAll(REFERENCE)].flatMap(([, , name]) => name ?? [])
+export const borrowedBy = (replacement) => [...replacement.matchAll(REFERENCE)].flatMap(([, name]) => name ?? [])
 
 export const codeAt = (source, mark) => find(source, mark).code
 
@@ -80,6 +81,9 @@ export function switchable(source, edits) {
         `globalThis.brokenVariant === ${JSON.stringify(name)} ? (${expand(replacement, found, source)}) : `,
     )
     const before = edited.slice(0, found.at)
+    // In `a - b - c`, brackets around `b - c` would break the code in every variant.
+    if (found.words.length > 1 && /(\s[-*/%<>]|[=<>!]=|!|await)\s*$/.test(before))
+      throw new Error(`The mark @${mark} covers \`${found.code}\`, which is not one operand. Close it.`)
     edited = `${before}${followsStatement(before) ? ';' : ''}(${choices.join('')}(${found.code}))${edited.slice(found.end)}`
   }
   return edited

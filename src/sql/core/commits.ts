@@ -62,7 +62,7 @@ export class Commits {
 
     const hasEnded = isFinished && !isOpen
     // Whatever it has shown its caller, no later hit may be older.
-    if (kind === 'other' && !(hasEnded && this.#unsettled)) this.#database.doubt()
+    if (kind === 'other' && !(hasEnded && this.#unsettled)) /* @doubt-after-lock */ this.#database.doubt()
     return hasEnded || mayCommit ? this.settle(hasReaders, hasEnded) : undefined
   }
 
@@ -95,7 +95,13 @@ export class Commits {
 
     const { isCertain, changesSchema, mayOrphan } = unsettled
     const settle = (): Promise<unknown> | undefined =>
-      database.settle({ isCertain, changesSchema, mayOrphan, hasReaders, isElsewhere: sessions.isElsewhere })
+      database.settle({
+        isCertain,
+        changesSchema,
+        mayOrphan,
+        hasReaders,
+        isElsewhere: /* @write-elsewhere */ sessions.isElsewhere,
+      })
     const queue = this.#queue
     const mayAsk = endsTransaction && queue.running === 1 && !queue.isEnding && this.#wire.isReady
     const settled = mayAsk && isCertain && !sessions.knowsServer ? sessions.read().then(settle, settle) : settle()

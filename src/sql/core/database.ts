@@ -167,7 +167,7 @@ export class Database {
   async rest(): Promise<void> {
     this.#timer?.cancel()
     this.#timer = undefined
-    this.follower.doubt()
+    /* @doubt-on-leaving */ this.follower.doubt()
     this.#peers.leave()
     this.#upkeep.stop()
     await this.#patiently(this.#runtime.detached(() => this.registration.leave()))
@@ -186,7 +186,7 @@ export class Database {
     // A doubt would stop those readers again, and steady writes would then keep every hit waiting.
     const isRead = hasReaders || follower.isAwaited
     const waitsForCheck = isRead && committedAt < (follower.standing?.trustedUntil ?? NEVER)
-    if (!waitsForCheck) follower.doubt()
+    if (!waitsForCheck) /* @doubt-after-write */ follower.doubt()
     const waits = [
       waitsForCheck ? this.#checkOrDoubt() : undefined,
       registration.debts.size > 0 ? this.#peers.tell() : undefined,
@@ -204,7 +204,7 @@ export class Database {
     const { ticket } = follower
     await this.#patiently(follower.check(), this.host.settings.lagMs)
     // Even if it has succeeded, since entries in the store go by an earlier check until its changes are drained.
-    follower.doubt(ticket)
+    /* @doubt-drain */ follower.doubt(ticket)
   }
 
   /** Waits until every reader has either seen this process's registration, or needs a check from after the commit. */
@@ -213,11 +213,11 @@ export class Database {
     const now = runtime.now()
     const life = this.registration.lifeAt(now)
     if (life?.othersLagMs !== undefined) {
-      const leftMs = Math.min(life.since, committedAt) + life.othersLagMs - now
+      const leftMs = Math.min(life.since, committedAt) + /* @others-lag */ life.othersLagMs - now
       return leftMs > 0 ? sleep(runtime, leftMs) : undefined
     }
     if (now < this.#noLogUntil) return undefined
-    if (hasAsked) return sleep(runtime, committedAt + this.registration.guessedLagMs - now)
+    if (hasAsked) return sleep(runtime, committedAt + /* @guessed-lag */ this.registration.guessedLagMs - now)
     return this.follower.check().then(() => this.#outlastOthers(committedAt, true))
   }
 
@@ -253,7 +253,7 @@ export class Database {
       this.#noLogUntil = NEVER
     } catch (error) {
       // A log that is made from now on is trusted by nobody for that long.
-      if (error instanceof NoLog) this.#noLogUntil = sentAt + REGISTRATION_MS
+      if (error instanceof NoLog) this.#noLogUntil = /* @no-log-until */ sentAt + REGISTRATION_MS
       throw error
     }
   }
@@ -277,7 +277,7 @@ export class Database {
       copies.invalidate(this.name, counted(loss))
       this.catalog.forget()
     }
-    for (const [family, keys, columns] of (!loss && check.changes) || []) {
+    for (const [family, keys, columns] of /* @apply-changes */ (!loss && check.changes) || []) {
       if (family === null) continue
       const count = counted(`writes to ${this.catalog.tableOf(family)}`)
       const isAffected = (copy: Stored): boolean => ((copy.columns?.get(family) ?? -1) & columns) !== 0 && count(copy)

@@ -116,14 +116,17 @@ export function decide(read: Read, circumstances: Circumstances, now: number): D
     !stored ||
     (times && !stored.spans?.every(([below, above], line) => (times[line] ?? 0) > below && (times[line] ?? 0) < above))
   ) {
-    return isWanted && !fault ? { kind: 'load', planned, key } : unstored(fault ? NO_CHECK : SELDOM_HIT)
+    return isWanted && /* @no-fault */ !fault ? { kind: 'load', planned, key } : unstored(fault ? NO_CHECK : SELDOM_HIT)
   }
 
   // A load takes a query's tags as of its own start, so the copy must be at least that fresh.
-  const isTrusted = !read.load && database.openStreams === 0 && follower.isTrusted(standing, now)
-  if (!isTrusted && standing.serial < (read.ticket ?? Infinity))
-    return wait('check', unstored('a check of the log failed or was slow'))
-  return host.takesSample() ? { kind: 'load', planned, key, sampled: stored } : { kind: 'serve', planned, stored }
+  const isTrusted =
+    /* @loader-needs-check */ !read.load && database.openStreams === 0 && follower.isTrusted(standing, now)
+  if (/* @untrusted-read */ !isTrusted && standing.serial < (read.ticket ?? Infinity))
+    return wait('check', /* @failed-check */ unstored('a check of the log failed or was slow'))
+  return host.takesSample()
+    ? { kind: 'load', planned, key, sampled: stored }
+    : /* @serve */ { kind: 'serve', planned, stored }
 }
 
 /** Why the same rows may give it another result than they give another caller. */
@@ -139,7 +142,7 @@ function untraceableOf(
   const isNow = plan.timeLines.some(({ parameter }) => !parameter)
   if (state.isReplica && isNow) return "it reads a replica's clock"
   if (state.isReplica && !state.wal) return REPLICA
-  if (state.wal ? state.wal.lineage !== check.wal?.lineage : state.identity !== check.identity)
+  if (state.wal ? state.wal.lineage !== check.wal?.lineage : /* @other-server */ state.identity !== check.identity)
     return 'its connection leads to another server than the log is on'
   if (parameters?.some(mayNameTheTime)) return 'a parameter may mean the present time'
   if (transaction === 'none') return undefined

@@ -91,7 +91,7 @@ export class Follower {
   }
 
   isTrusted(standing: Standing | undefined, now: number): boolean {
-    return standing !== undefined && standing.serial >= this.#required && now < standing.trustedUntil
+    return standing !== undefined && standing.serial >= this.#required && /* @trust-ends */ now < standing.trustedUntil
   }
 
   /** To be called on each hit. An idle process sends nothing. */
@@ -119,7 +119,9 @@ export class Follower {
     const { ticket } = this
     return new Promise((resolve) => {
       const waiter: Waiter = (hasSucceeded) =>
-        hasSucceeded && (this.standing as Standing).serial < ticket ? this.wait(waiter) : resolve(hasSucceeded)
+        hasSucceeded && /* @check-after-call */ (this.standing as Standing).serial < ticket
+          ? this.wait(waiter)
+          : resolve(hasSucceeded)
       this.wait(waiter)
     })
   }
@@ -151,19 +153,19 @@ export class Follower {
     for (let step = 0; step <= WAKING_STEPS; step++) {
       if (step > 0 || !this.#registration.lifeAt(runtime.now())) await listener.renew()
       const serial = ++this.#sent
-      const sentAt = runtime.now()
+      const sentAt = /* @check-sent */ runtime.now()
       const life = this.#registration.lifeAt(sentAt)
-      const since = this.#position
+      const since = /* @old-position */ this.#position
       const check = await this.#server.check(since, listener.knownAt)
       const { position } = check
       const trustMs = this.#registration.judge(check, life, sentAt)
-      const loss = lossOf(since, check)
-      this.#position = position
+      const loss = /* @loss */ lossOf(since, check)
+      this.#position = /* @new-position */ position
       if (loss) this.standing = undefined
       const applying = listener.apply(check, loss)
       if (applying) await applying
       if (!position) continue
-      this.standing = { serial, sentAt, trustedUntil: sentAt + trustMs, check, position }
+      this.standing = { serial, sentAt, trustedUntil: /* @trust-from-sending */ sentAt + trustMs, check, position }
       this.#aheadAt = sentAt + Math.min(AHEAD * trustMs, Math.max(trustMs / 4, trustMs - 2 * (runtime.now() - sentAt)))
       return
     }
@@ -178,6 +180,7 @@ export const isExpected = (fault: Error): boolean => fault instanceof NoLog || f
 
 function lossOf(since: Position | undefined, { position, changes }: Check): string | undefined {
   if (!position) return 'the triggers went dormant'
-  if (position.epoch !== since?.epoch) return 'the log began anew, as after a restart, a failover or an install'
-  return changes ? undefined : 'this process fell behind the log'
+  if (position.epoch !== since?.epoch)
+    return /* @new-epoch */ 'the log began anew, as after a restart, a failover or an install'
+  return changes ? undefined : /* @fell-behind */ 'this process fell behind the log'
 }

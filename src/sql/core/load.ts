@@ -37,7 +37,9 @@ export class Load {
     this.#isOnReplica = state.isReplica
     // The plan is of the primary's schema, which the replica must have reached too.
     if (state.isReplica) planned.ticket ??= follower.ticket
-    this.#fence = state.isReplica ? replicas.fenceFor(state, planned.ticket as number) : host.copies.fence()
+    this.#fence = state.isReplica
+      ? /* @replica-fence */ replicas.fenceFor(state, planned.ticket as number)
+      : /* @fence-now */ host.copies.fence()
     if (state.isReplica && (follower.standing as Standing).serial < (planned.ticket as number)) follower.wait(() => {})
     this.#beganAt = now
     this.#serverTime = (follower.standing as Standing).check.time
@@ -102,7 +104,7 @@ export class Load {
     const { name, host } = this.#database
     const dependencies = [name, ...copy.tags.map((tag) => name + tag)]
     const expiresAt = this.#beganAt + host.settings.ttlMs
-    host.copies.put(key, Object.assign(copy, { dependencies, expiresAt }), this.#fence as number)
+    host.copies.put(key, Object.assign(copy, { dependencies, expiresAt }), /* @query-fence */ this.#fence as number)
   }
 
   #compact(result: Result, planned: Planned): Pick<Stored, 'result' | 'bytes'> {

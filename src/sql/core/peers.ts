@@ -79,9 +79,9 @@ export class Peers {
     for (const [reader, { lagMs, until }] of this.#self.registration.debts) {
       if (until <= now) continue
       notice ??= this.#unsent ?? this.#newNotice()
-      notice.awaited.set(reader, Math.min(until, now + lagMs))
+      notice.awaited.set(reader, Math.min(until, /* @silent-reader */ now + lagMs))
     }
-    return notice?.done
+    return /* @await-answers */ notice?.done
   }
 
   /** Only once this process serves nothing more by an earlier check. */
@@ -137,7 +137,8 @@ export class Peers {
 
   #noteAnswer(reader: string, upTo: number): void {
     for (const notice of this.#notices)
-      if (notice.serial <= upTo && notice.awaited.delete(reader) && notice.awaited.size === 0) this.#end(notice)
+      if (/* @answer-serial */ notice.serial <= upTo && notice.awaited.delete(reader) && notice.awaited.size === 0)
+        this.#end(notice)
   }
 
   readonly #receive = (message: Message): void => {
@@ -160,7 +161,7 @@ export class Peers {
         break
       }
       case 'notice':
-        self.doubt()
+        /* @doubt-on-notice */ self.doubt()
         this.#mailbox?.send({ kind: 'noted', from: id, to: from, serial: message.serial })
         break
       case 'noted':

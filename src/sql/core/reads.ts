@@ -70,7 +70,7 @@ export function obtain(
 ): void {
   const { follower, catalog, host } = database
   const patienceMs = patienceOf(call)
-  if (need === 'check') call.ticket ??= follower.ticket
+  if (need === 'check') /* @read-ticket */ call.ticket ??= follower.ticket
   // Checks have a deadline of their own, which spares each hit a timer.
   if (need === 'check' && patienceMs === PATIENCE_MS) {
     follower.wait(resume)
@@ -112,7 +112,9 @@ export class Front {
       obtain('check', circumstances, call, resume)
     } else if (joiners && mayJoin) {
       // It looks again when the load has ended, so it is served only what a hit could be.
-      const resume = this.#hold(runtime.capture(), call, pass, (_, pass) => this.take(call, circumstances, pass, false))
+      const resume = this.#hold(runtime.capture(), call, pass, (_, pass) =>
+        this.take(/* @joiner */ call, circumstances, pass, false),
+      )
       const deadline = runtime.timer(patienceOf(call), () => resume(false), true)
       joiners.push(() => {
         deadline.cancel()

@@ -67,21 +67,22 @@ export class Registration {
       return 0
     }
     const others = processes.filter(({ id }) => id !== this.id)
-    const othersLagMs = others.reduce((longest, { lagMs }) => Math.max(longest, lagMs), 0)
+    const othersLagMs = others.reduce((longest, { lagMs }) => /* @longest-lag */ Math.max(longest, lagMs), 0)
     // A new epoch has lost the registrations of the last, whose readers and writers may not know it yet.
-    const lostLagMs = epochAgeMs < REGISTRATION_MS ? this.guessedLagMs : 0
+    const lostLagMs = epochAgeMs < REGISTRATION_MS ? /* @last-epoch-lag */ this.guessedLagMs : 0
     this.guessedLagMs = Math.max(this.#lagMs, DEFAULT_LAG_MS, othersLagMs, lostLagMs)
-    life.othersLagMs ??= epochAgeMs < LONGEST_LAG_MS ? this.guessedLagMs : othersLagMs
-    const isComplete = epochAgeMs >= REGISTRATION_MS && others.length < processes.length
-    const isTold = others.every(({ tells }) => tells.includes(this.id))
-    return isComplete && isTold ? Math.min(this.#lagMs, life.until - sentAt) : 0
+    life.othersLagMs ??= /* @writer-epoch-age */ epochAgeMs < LONGEST_LAG_MS ? this.guessedLagMs : othersLagMs
+    const isComplete =
+      /* @reader-epoch-age */ epochAgeMs >= REGISTRATION_MS && /* @is-listed */ others.length < processes.length
+    const isTold = others.every(({ tells }) => /* @is-told */ tells.includes(this.id))
+    return isComplete && isTold ? Math.min(/* @own-lag */ this.#lagMs, /* @trust-within-life */ life.until - sentAt) : 0
   }
 
   /** Only once this process serves nothing more by an earlier check. It comes back under another name. */
   async leave(): Promise<void> {
     const { id } = this
     const hasRegistered = this.#serial > 0
-    if (this.#life) this.#life.until = NEVER
+    if (/* @end-life */ this.#life) this.#life.until = NEVER
     this.id = this.#newName()
     this.#serial = 0
     this.#release(new Map())
@@ -93,16 +94,20 @@ export class Registration {
     const runtime = this.#runtime
     const { id } = this
     // A promise binds from when it is sent, since it may arrive even if no answer does.
-    for (const [reader, lagMs] of readers) this.debts.set(reader, { lagMs, until: FOR_EVER })
+    /* @promise-to-tell */ this.#promise(readers)
     const registered: Registered = { id, lagMs: this.#lagMs, tells: [...readers.keys()] }
-    const sentAt = runtime.now()
+    const sentAt = /* @renewal-sent */ runtime.now()
     const identity = await this.#server.renew(registered, ++this.#serial)
     if (id !== this.id) return
     const now = runtime.now()
-    const life = this.lifeAt(now)
+    const life = /* @unbroken-life */ this.lifeAt(now)
     this.#life = life?.identity === identity ? life : { identity, since: now, until: NEVER, othersLagMs: undefined }
-    this.#life.until = sentAt + REGISTRATION_MS
-    this.#release(readers)
+    this.#life.until = /* @life-from-sending */ sentAt + REGISTRATION_MS
+    /* @release-readers */ this.#release(readers)
+  }
+
+  #promise(readers: ReadonlyMap<string, number>): void {
+    for (const [reader, lagMs] of readers) this.debts.set(reader, { lagMs, until: FOR_EVER })
   }
 
   /** A reader that is no longer named may still rely on a check from before. */
@@ -110,7 +115,7 @@ export class Registration {
     const now = this.#runtime.now()
     for (const [reader, debt] of this.debts) {
       if (debt.until <= now) this.debts.delete(reader)
-      else if (!named.has(reader)) debt.until = Math.min(debt.until, now + debt.lagMs)
+      else if (!named.has(reader)) debt.until = Math.min(debt.until, /* @unnamed-reader */ now + debt.lagMs)
     }
   }
 }

@@ -60,9 +60,9 @@ CREATE OR REPLACE FUNCTION ${schema}.marker() RETURNS ${schema}.log LANGUAGE plp
 DECLARE
   markers ${schema}.log[] := ARRAY(SELECT entry FROM ${schema}.log entry WHERE xid = '0');
 BEGIN
-  RETURN CASE WHEN cardinality(markers) = 1
-    AND starts_with((markers[1]).epoch, concat(${IDENTITY}, '/', '${schema}.log'::regclass::oid, '/'))
-    AND (markers[1]).hi::text::int8 <= pg_sequence_last_value('${schema}.awake') THEN markers[1] END;
+  RETURN CASE WHEN /* @one-marker */ cardinality(markers) = 1
+    AND /* @marker-server */ starts_with((markers[1]).epoch, concat(${IDENTITY}, '/', '${schema}.log'::regclass::oid, '/'))
+    AND /* @marker-in-sequence */ (markers[1]).hi::text::int8 <= pg_sequence_last_value('${schema}.awake') THEN markers[1] END;
 END $body$;
 
 -- Keeps the triggers awake and the log trimmed. It must be the first to write in a READ COMMITTED transaction.
@@ -74,13 +74,13 @@ DECLARE
   own xid8;
   is_awake boolean;
 BEGIN
-  IF pg_current_xact_id_if_assigned() IS NOT NULL OR current_setting('transaction_isolation') <> 'read committed'
+  IF pg_current_xact_id_if_assigned() IS NOT NULL OR /* @trim-isolation */ current_setting('transaction_isolation') <> 'read committed'
     OR NOT pg_try_advisory_xact_lock(1259, '${schema}.log'::regclass::oid::int) THEN RETURN; END IF;
-  IF pg_relation_size('${schema}.log') > ${MAX_LOG_BYTES} OR pg_relation_size('${schema}.processes') > ${MAX_PROCESSES_BYTES} THEN
-    PERFORM setval('${schema}.awake', 1);
+  IF pg_relation_size('${schema}.log') > /* @log-limit */ ${MAX_LOG_BYTES} OR pg_relation_size('${schema}.processes') > ${MAX_PROCESSES_BYTES} THEN
+    /* @go-dormant */ PERFORM setval('${schema}.awake', 1);
     BEGIN
       LOCK ${schema}.log, ${schema}.processes NOWAIT;
-      TRUNCATE ${schema}.log, ${schema}.processes;
+      /* @empty-log */ TRUNCATE ${schema}.log, ${schema}.processes /* @ */;
     EXCEPTION WHEN lock_not_available THEN NULL;
     END;
     RETURN;
@@ -93,20 +93,20 @@ BEGIN
   marker := ${schema}.marker();
   IF marker.epoch IS NULL THEN
     -- Raising the sequence could make an old marker look good again, so that must be gone first.
-    DELETE FROM ${schema}.log WHERE xid = '0';
+    /* @drop-marker */ DELETE FROM ${schema}.log WHERE xid = '0';
     IF FOUND AND NOT is_awake THEN RETURN; END IF;
     IF is_awake THEN
       DELETE FROM ${schema}.log;
       INSERT INTO ${schema}.log (xid, epoch, born, lo, hi, floor, cut, cut_at, oldest) VALUES ('0',
-        concat(${IDENTITY}, '/', '${schema}.log'::regclass::oid, '/', gen_random_uuid()), clock_timestamp(), own, top::text::xid8, 0, seen, now(), '1');
+        concat(${IDENTITY}, '/', '${schema}.log'::regclass::oid, '/', /* @unique-epoch */ gen_random_uuid()), clock_timestamp(), own, top::text::xid8, 0, seen, now(), '1');
     END IF;
   ELSE
     IF is_awake AND top > marker.hi::text::int8 THEN
-      UPDATE ${schema}.log SET lo = CASE WHEN own > hi THEN own ELSE lo END, hi = top::text::xid8 WHERE xid = '0';
+      UPDATE ${schema}.log SET lo = CASE WHEN /* @lo-on-waking */ own > hi THEN own ELSE lo END, hi = top::text::xid8 WHERE xid = '0';
     END IF;
     IF marker.cut_at NOT BETWEEN now() - interval '${KEPT}' AND now() + interval '${KEPT}' THEN
-      DELETE FROM ${schema}.log WHERE xid >= marker.oldest AND xid < pg_snapshot_xmax(marker.cut) AND pg_visible_in_snapshot(xid, marker.cut);
-      UPDATE ${schema}.log SET floor = ${schema}.finished(cut), oldest = pg_snapshot_xmin(cut), cut = seen, cut_at = now() WHERE xid = '0';
+      DELETE FROM ${schema}.log WHERE xid >= marker.oldest AND xid < /* @trim-end */ pg_snapshot_xmax(marker.cut) AND /* @trim-visible */ pg_visible_in_snapshot(xid, marker.cut);
+      UPDATE ${schema}.log SET floor = /* @raise-floor */ ${schema}.finished(cut), oldest = /* @next-trim */ pg_snapshot_xmin(cut), cut = seen, cut_at = now() WHERE xid = '0';
     END IF;
   END IF;
   IF NOT is_awake OR top - own::text::int8 < ${AWAKE_XIDS * 0.75} THEN
@@ -125,7 +125,7 @@ BEGIN
     SELECT id FROM ${schema}.processes WHERE expires_at NOT BETWEEN now() - interval '1 minute' AND now() + interval '1 minute'
     FOR UPDATE SKIP LOCKED));
   UPDATE ${schema}.processes SET serial = own_serial, tells = own_tells, login = session_user, expires_at = expiry
-  WHERE id = own_id AND serial < own_serial;
+  WHERE id = own_id AND /* @later-renewal */ serial < own_serial;
   IF NOT FOUND THEN
     INSERT INTO ${schema}.processes SELECT own_id, session_user, own_serial, least(own_lag_ms, ${LONGEST_LAG_MS}), own_tells, expiry
     WHERE NOT EXISTS (SELECT FROM ${schema}.processes WHERE id = own_id);
@@ -134,7 +134,7 @@ BEGIN
 END $body$;
 
 CREATE OR REPLACE FUNCTION ${schema}.leave(own_id text) RETURNS void LANGUAGE sql SECURITY DEFINER ${SAFELY}
-AS $body$ DELETE FROM ${schema}.processes WHERE id = own_id AND login = session_user $body$;
+AS $body$ DELETE FROM ${schema}.processes WHERE id = own_id AND /* @own-login */ login = session_user /* @ */ $body$;
 
 CREATE OR REPLACE FUNCTION ${schema}.announce() RETURNS void LANGUAGE sql SECURITY DEFINER ${SAFELY}
 AS $body$ INSERT INTO ${schema}.log DEFAULT VALUES $body$;
@@ -142,33 +142,33 @@ AS $body$ INSERT INTO ${schema}.log DEFAULT VALUES $body$;
 -- It is STABLE, so that the snapshot, the marker, the rows and the registrations are of one instant.
 -- Keys are only for roles that may read them.
 CREATE OR REPLACE FUNCTION ${schema}.changes_since(since pg_snapshot, known_epoch text) RETURNS json
-LANGUAGE plpgsql STABLE SECURITY DEFINER ${SAFELY} ${BY_INDEX} AS $body$
+LANGUAGE plpgsql /* @one-snapshot */ STABLE /* @ */ SECURITY DEFINER ${SAFELY} ${BY_INDEX} AS $body$
 DECLARE
   seen pg_snapshot := pg_current_snapshot();
   marker ${schema}.log := ${schema}.marker();
-  is_awake boolean := pg_snapshot_xmax(seen) <= marker.hi;
+  is_awake boolean := /* @below-hi */ pg_snapshot_xmax(seen) <= marker.hi;
   ended xid8[] := '{}';
   changes json;
   sees_keys boolean;
   total int;
 BEGIN
-  IF is_awake AND marker.epoch = known_epoch THEN
+  IF is_awake AND /* @known-epoch */ marker.epoch = known_epoch THEN
     IF seen::text = since::text THEN changes := '[]';
     ELSE
-      marker.lo := greatest(marker.lo::text::int8, pg_sequence_last_value('${schema}.awake') - ${LOGGED_XIDS})::text::xid8;
-      IF pg_snapshot_xmin(since) < pg_snapshot_xmax(since) THEN
+      /* @raise-lo */ marker.lo := greatest(marker.lo::text::int8, pg_sequence_last_value('${schema}.awake') - ${LOGGED_XIDS})::text::xid8;
+      IF /* @were-running */ pg_snapshot_xmin(since) < pg_snapshot_xmax(since) THEN
         ended := ARRAY(SELECT xid FROM pg_snapshot_xip(since) xid WHERE pg_visible_in_snapshot(xid, seen));
       END IF;
-      IF ${schema}.finished(since) >= marker.floor AND pg_snapshot_xmax(since) >= marker.lo AND marker.lo <= ALL (ended) THEN
+      IF /* @above-floor */ ${schema}.finished(since) >= marker.floor AND /* @above-lo */ pg_snapshot_xmax(since) >= marker.lo AND /* @running-above-lo */ marker.lo <= ALL (ended) THEN
         sees_keys := has_column_privilege(session_user, '${schema}.log'::regclass, 'keys', 'SELECT');
-        SELECT count(*), coalesce(json_agg(json_build_array(family, CASE WHEN sees_keys OR (
-          SELECT NOT relrowsecurity AND has_table_privilege(session_user, oid, 'SELECT')
+        SELECT count(*), coalesce(json_agg(json_build_array(family, CASE WHEN /* @sees-keys */ sees_keys OR (
+          SELECT /* @row-security */ NOT relrowsecurity AND /* @table-grant */ has_table_privilege(session_user, oid, 'SELECT')
             AND has_schema_privilege(session_user, relnamespace, 'USAGE') FROM pg_class
           WHERE oid = coalesce(pg_partition_root(relation), relation)) THEN keys END, coalesce(columns, -1))), '[]')
         INTO total, changes FROM (
-          SELECT relation, family, keys, columns FROM ${schema}.log WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(seen)
+          SELECT relation, family, keys, columns FROM ${schema}.log WHERE /* @first-new */ xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(seen)
           UNION ALL SELECT relation, family, keys, columns FROM ${schema}.log WHERE xid = ANY (ended) LIMIT ${MAX_CHECKED_ROWS + 1}) fresh;
-        IF total > ${MAX_CHECKED_ROWS} THEN
+        IF /* @many-rows */ total > ${MAX_CHECKED_ROWS} THEN
           SELECT json_agg(json_build_array(family, NULL, -1)) INTO changes FROM (
             SELECT family FROM ${schema}.log WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(seen)
             UNION SELECT family FROM ${schema}.log WHERE xid = ANY (ended)) fresh;
@@ -178,7 +178,7 @@ BEGIN
   END IF;
   RETURN json_build_array(${IDENTITY}, CASE WHEN is_awake THEN marker.epoch END, seen::text, ${schema}.finished(seen), changes,
     date_part('epoch', statement_timestamp() - marker.born) * 1000,
-    ARRAY(SELECT json_build_array(id, lag_ms, tells) FROM ${schema}.processes WHERE expires_at > statement_timestamp()));
+    ARRAY(SELECT json_build_array(id, lag_ms, tells) FROM ${schema}.processes WHERE /* @unexpired */ expires_at > statement_timestamp()));
 END $body$;
 
 -- The alarm for DDL. A prepared statement that names tables is planned again after any DDL on one of them, and a
@@ -211,8 +211,8 @@ END $body$;
 CREATE OR REPLACE FUNCTION ${schema}.check_log(since text, known_epoch text, known_at int8, backend int) RETURNS text
 LANGUAGE plpgsql VOLATILE AS $body$
 BEGIN
-  IF current_setting('transaction_isolation') <> 'read committed' THEN RETURN NULL; END IF;
-  RETURN concat('[', CASE WHEN backend = pg_backend_pid() AND pg_current_snapshot()::text = since THEN 'null'
+  IF /* @check-isolation */ current_setting('transaction_isolation') <> 'read committed' THEN RETURN NULL; END IF;
+  RETURN concat('[', CASE WHEN backend = pg_backend_pid() AND /* @none-finished */ pg_current_snapshot()::text = since THEN 'null'
     ELSE ${schema}.changes_since(since::pg_snapshot, known_epoch)::text END,
     ',', ${schema}.altered_at(known_at), ',', pg_backend_pid(), ',', floor(date_part('epoch', statement_timestamp()) * 1000)::int8, ']');
 END $body$;`

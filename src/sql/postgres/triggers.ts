@@ -24,7 +24,7 @@ DECLARE
 BEGIN
   BEGIN
     IF (has_any_column_privilege('${schema}.log'::regclass, 'INSERT')
-      AND pg_sequence_last_value('${schema}.awake') - pg_current_xact_id()::text::int8 <@ '[1,${LOGGED_XIDS}]'::int8range) IS NOT TRUE
+      AND /* @triggers-awake */ pg_sequence_last_value('${schema}.awake') - pg_current_xact_id()::text::int8 <@ '[1,${LOGGED_XIDS}]'::int8range) IS NOT TRUE
     THEN RETURN NULL;
     ELSIF (octet_length(current_setting('${schema}.rows_' || TG_ARGV[0], true)) <= ${MAX_ROWS}) IS NOT TRUE THEN
       IF starts_with(current_setting('${schema}.rows_' || TG_ARGV[0], true), 'reported') THEN RETURN NULL; END IF;

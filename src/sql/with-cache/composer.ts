@@ -59,7 +59,7 @@ export class LogFeed implements Composer, LocalFeed {
   }
 
   noteCheck(position: Position | undefined, hasChanges: boolean): void {
-    if (hasChanges) this.#changedAt = this.#database.follower.ticket - 1
+    if (hasChanges) /* @changed-at */ this.#changedAt = this.#database.follower.ticket - 1
     if (position?.epoch === this.#epoch?.name) return
     this.close()
     if (!position) return
@@ -80,9 +80,10 @@ export class LogFeed implements Composer, LocalFeed {
     database.noteRead(now)
     follower.checkAhead(now)
     if (follower.standing !== this.#drained) this.#drainAhead()
-    const earlier = this.#earlier && readAt > this.#earlier.at ? this.#earlier.drained : undefined
-    const standing = readAt > this.#drainedAt ? this.#drained : earlier
-    return database.openStreams === 0 && follower.isTrusted(standing, now) && this.#holds(name)
+    const earlier =
+      this.#earlier && /* @read-after-earlier-drain */ readAt > this.#earlier.at ? this.#earlier.drained : undefined
+    const standing = /* @read-after-drain */ readAt > this.#drainedAt ? this.#drained : earlier
+    return database.openStreams === 0 && /* @drained-check */ follower.isTrusted(standing, now) && this.#holds(name)
   }
 
   async catchUp(names: readonly string[], isExact: boolean): Promise<boolean> {
@@ -113,7 +114,7 @@ export class LogFeed implements Composer, LocalFeed {
     const { watched, version } = parse(name)
     const watch = this.#database.catalog.watchOf(watched)
     // The log may have begun anew while the caller was catching up.
-    if (!name.startsWith(`${LOCAL_FEED}${this.#epoch?.short} `)) return false
+    if (/* @same-epoch */ !name.startsWith(`${LOCAL_FEED}${this.#epoch?.short} `)) return false
     if (!watch?.isCurrent || watch.version !== version) return false
     if (this.#watches.size >= MAX_NAMED) this.#watches.clear()
     this.#watches.set(name, watch)
@@ -146,7 +147,7 @@ export class LogFeed implements Composer, LocalFeed {
       this.#earlier = { drained: this.#drained, at: this.#drainedAt }
       this.#drainedAt = this.#extension.runtime.now()
     }
-    this.#drained = standing
+    this.#drained = /* @drained */ standing
   }
 
   /** The position is stored only after its invalidations, so two processes that drain at once only repeat each other. */
@@ -159,17 +160,17 @@ export class LogFeed implements Composer, LocalFeed {
     if (since && since.finished >= finished) return
     const { position, changes } = await server.check(since, catalog.knownAt)
     if (position?.epoch !== epoch) throw new Error('The log has begun anew.')
-    const tags = changes?.flatMap(([family, keys]) => (family === null ? [] : tagsOfWrite(family, keys))) ?? [
-      EVERYTHING,
-    ]
-    if (tags.length > 0)
+    const tags = changes?.flatMap(([family, keys]) =>
+      family === null ? [] : tagsOfWrite(family, keys),
+    ) ?? /* @drain-everything */ [EVERYTHING]
+    if (/* @drain-invalidates */ tags.length > 0)
       await extension.invalidateCommitted(
         extension.tags(
           [...new Set(tags)].map((tag) => tagOf(short, tag)),
           undefined,
         ),
       )
-    await note.write(JSON.stringify(position))
+    await /* @store-position */ note.write(JSON.stringify(position))
   }
 }
 
