@@ -211,8 +211,8 @@ describe('as a program', { concurrency: true }, () => {
   })
 
   test('the demo runs on a Cluster and leaves nothing behind', async () => {
-    const args = ['demo', '--redis', cluster.servers[1].url, '--seconds', '0.3', '--json']
-    const { code, stdout, stderr } = await unstale(args).done
+    const args = ['--redis', cluster.servers[1].url, '--seconds', '0.3', '--json']
+    const { code, stdout, stderr } = await unstale(args, { main: 'demo/main.ts' }).done
     assert.equal(code, 0, stderr)
     const { textbook, unstale: ours } = JSON.parse(stdout)
     assert.ok(textbook.reads > 0 && ours.reads > 0)

@@ -5,12 +5,14 @@ import { createCache } from '../../src/index.ts'
 import { redisStore } from '../../src/stores/redis/index.ts'
 import { connect } from '../support/clients.ts'
 
-const MAIN = join(import.meta.dirname, '../../src/cli/main.ts')
+const ROOT = join(import.meta.dirname, '../..')
 
 /** Runs the command with its output piped. `preload` is JavaScript that runs first. */
-export function unstale(args, { env = {}, preload = '' } = {}) {
+export function unstale(args, { env = {}, preload = '', main = 'src/cli/main.ts' } = {}) {
   const imports = ['--import', 'tsx', '--import', `data:text/javascript,${encodeURIComponent(preload)}`]
-  const child = spawn(process.execPath, [...imports, MAIN, ...args], { env: { PATH: process.env.PATH, ...env } })
+  const child = spawn(process.execPath, [...imports, join(ROOT, main), ...args], {
+    env: { PATH: process.env.PATH, ...env },
+  })
   const output = { stdout: '', stderr: '' }
   for (const name of ['stdout', 'stderr']) child[name].setEncoding('utf8').on('data', (text) => (output[name] += text))
   return { child, output, done: once(child, 'close').then(([code]) => ({ code, ...output })) }

@@ -82,14 +82,13 @@ async function runsWithoutPeers(dir) {
     [],
   )
   assert.equal(await node(dir, 'rename.mjs'), 'import: Ada Grace\nrequire: Ada Grace')
-  const { unstale } = JSON.parse(await run(dir, 'node_modules/.bin/unstale', 'demo', '--seconds', '0.2', '--json'))
-  assert.ok(unstale.reads > 0)
-  assert.equal(unstale.staleReads, 0)
+  const { schedules, stale } = JSON.parse(await run(dir, 'node_modules/.bin/unstale', 'check', 'generation', '--json'))
+  assert.deepEqual([schedules, stale], [10, 0])
 }
 
-test('from npm pack, the library and the demo run with no optional peer', () => runsWithoutPeers(packed))
+test('from npm pack, the library and the command run with no optional peer', () => runsWithoutPeers(packed))
 
-test('from a git URL, the library and the demo run with no optional peer', async () => {
+test('from a git URL, the library and the command run with no optional peer', async () => {
   await runsWithoutPeers(await install('cloned', `git+${pathToFileURL(repository)}`))
 })
 

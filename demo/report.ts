@@ -1,4 +1,4 @@
-import { paint } from '../terminal.ts'
+import { paint } from '../src/cli/terminal.ts'
 import type { FeedResult } from './feed.ts'
 import type { Tally, WORKLOAD } from './shop.ts'
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createCache, type Store } from '../../index.ts'
-import { PATIENCE_MS } from '../deadline.ts'
-import { describeError } from '../terminal.ts'
+import { PATIENCE_MS } from '../src/cli/deadline.ts'
+import { describeError } from '../src/cli/terminal.ts'
+import { createCache, type Store } from '../src/index.ts'
 import type { Database } from './database.ts'
 import type { Stage } from './stage.ts'
 
@@ -10,7 +10,7 @@ export type FeedResult =
 
 /** Caches a product, changes it with a bare UPDATE, and times how long the cache takes to notice. */
 export async function bareUpdate(stage: Stage, url: URL, store: Store, database: Database): Promise<FeedResult> {
-  const { dropPostgresFeed, watchPostgres } = await import('../../feeds/postgres/index.ts')
+  const { dropPostgresFeed, watchPostgres } = await import('../src/feeds/postgres/index.ts')
   const cache = createCache({ store, prefix: stage.name, storeTimeout: PATIENCE_MS, onError() {} })
   const products = cache.define('watched', {
     load: (id: number) => database.find(id),

@@ -1,8 +1,9 @@
+// The second half of `npm start`. It is no part of the package.
 import { constants } from 'node:os'
-import type { Command } from 'commander'
-import { inTime, PATIENCE_MS } from '../deadline.ts'
-import { describeError, printProblem, startProgress } from '../terminal.ts'
-import { serverUrl } from '../urls.ts'
+import { inTime, PATIENCE_MS } from '../src/cli/deadline.ts'
+import { newProgram, runProgram } from '../src/cli/program.ts'
+import { describeError, printProblem, startProgress } from '../src/cli/terminal.ts'
+import { serverUrl } from '../src/cli/urls.ts'
 import { bareUpdate } from './feed.ts'
 import { textbookInstance, unstaleInstance } from './instances.ts'
 import { count, type DemoResult, formatReport } from './report.ts'
@@ -81,16 +82,15 @@ async function demo(flags: Flags): Promise<void> {
   if (problems.length > 0) process.exitCode ??= 1
 }
 
-export function addDemoCommand(program: Command): void {
-  program
-    .command('demo')
-    .description('run a small shop with textbook cache-aside and with unstale, and count stale reads')
-    .option('--redis <url>', 'cache in this Redis, under a prefix that is removed afterwards')
-    .option(
-      '--postgres <url>',
-      'keep the products in this PostgreSQL, in a table that is dropped afterwards, and watch it',
-    )
-    .option('--seconds <n>', 'how long to run each cache', '2.5')
-    .option('--json', 'print the result as JSON')
-    .action(demo)
-}
+const program = newProgram('npm run demo --')
+  .description('run a small shop with textbook cache-aside and with unstale, and count stale reads')
+  .option('--redis <url>', 'cache in this Redis, under a prefix that is removed afterwards')
+  .option(
+    '--postgres <url>',
+    'keep the products in this PostgreSQL, in a table that is dropped afterwards, and watch it',
+  )
+  .option('--seconds <n>', 'how long to run each cache', '2.5')
+  .option('--json', 'print the result as JSON')
+  .action(demo)
+
+await runProgram(program)

@@ -1,7 +1,7 @@
 /** Stand-ins for the servers, which take as long to answer one cache as the other. */
 import { setTimeout as sleep } from 'node:timers/promises'
-import { isPlainObject } from '../../base/kinds.ts'
-import { memoryStore, type Store } from '../../index.ts'
+import { isPlainObject } from '../src/base/kinds.ts'
+import { memoryStore, type Store } from '../src/index.ts'
 import type { Database } from './database.ts'
 import type { Strings } from './instances.ts'
 

@@ -6,22 +6,22 @@ import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { after, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { textbookInstance, unstaleInstance } from '../../src/cli/demo/instances.ts'
-import { runShop, WORKLOAD } from '../../src/cli/demo/shop.ts'
-import { simulatedCacheServer, simulatedDatabase } from '../../src/cli/demo/simulated.ts'
-import { freePort } from '../support/ports.ts'
-import { startPostgres } from '../support/postgres.ts'
-import { startRedis } from '../support/redis.ts'
-import { until } from '../support/wait.ts'
+import { textbookInstance, unstaleInstance } from '../demo/instances.ts'
+import { runShop, WORKLOAD } from '../demo/shop.ts'
+import { simulatedCacheServer, simulatedDatabase } from '../demo/simulated.ts'
+import { freePort } from './support/ports.ts'
+import { startPostgres } from './support/postgres.ts'
+import { startRedis } from './support/redis.ts'
+import { until } from './support/wait.ts'
 
-const ROOT = join(import.meta.dirname, '../..')
+const ROOT = join(import.meta.dirname, '..')
 const [redis, postgres] = await Promise.all([startRedis(), startPostgres()])
 after(() => Promise.all([redis.stop(), postgres.stop()]))
 await redis.command('SET', 'bystander', 'kept')
 const SERVERS = ['--redis', redis.url, '--postgres', postgres.url]
 
 function demo(args, root = ROOT) {
-  const child = spawn(process.execPath, ['--import', 'tsx', join(root, 'src/cli/main.ts'), 'demo', ...args])
+  const child = spawn(process.execPath, ['--import', 'tsx', join(root, 'demo/main.ts'), ...args])
   const output = { stdout: '', stderr: '' }
   for (const name of ['stdout', 'stderr']) child[name].on('data', (chunk) => (output[name] += chunk))
   return { child, done: once(child, 'close').then(([code]) => ({ code, ...output })) }
@@ -31,7 +31,7 @@ function demo(args, root = ROOT) {
 function installedWith(t, peers) {
   const root = mkdtempSync(join(tmpdir(), 'unstale-peers-'))
   t.after(() => rmSync(root, { recursive: true }))
-  for (const path of ['src', 'package.json']) cpSync(join(ROOT, path), join(root, path), { recursive: true })
+  for (const path of ['src', 'demo', 'package.json']) cpSync(join(ROOT, path), join(root, path), { recursive: true })
   const { dependencies } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
   for (const name of [...Object.keys(dependencies), ...peers]) {
     const link = join(root, 'node_modules', name)

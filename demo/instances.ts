@@ -1,5 +1,5 @@
-import { createCache, type Store } from '../../index.ts'
-import { PATIENCE_MS } from '../deadline.ts'
+import { PATIENCE_MS } from '../src/cli/deadline.ts'
+import { createCache, type Store } from '../src/index.ts'
 import type { Database, Product } from './database.ts'
 
 const TTL_SECONDS = 60
