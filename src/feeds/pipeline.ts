@@ -1,17 +1,11 @@
 /**
- * The order that makes a change feed safe. For each batch of changes:
- *
- * 1. Wait until its commits are visible. A commit reaches the stream before other connections see it, and a reader
- *    that came after an earlier invalidation would hold a valid lease on the old row.
- * 2. Invalidate.
- * 3. Acknowledge. What is acknowledged never comes again, so a feed that died in between would lose the change.
- * 4. Advance the watermarks to the batch's last heartbeat: all that was committed before it has been through step 2.
- *
- * After a fault nothing more is acknowledged and no watermark advances, and the source delivers the rest again.
+ * Gathers a stream's changes into batches, and follows one at a time. After a fault nothing more is acknowledged and no
+ * watermark advances, and the source delivers the rest again.
  */
 
 import { sleep } from '../base/waits.ts'
 import type { Extension, Moment } from '../cache/extension.ts'
+import { follow } from './follow.ts'
 import { Invalidations } from './invalidations.ts'
 
 export interface Source<Position> {
@@ -28,7 +22,7 @@ export interface Heartbeat {
   readonly watermarks: readonly string[]
 }
 
-class Batch<Position> {
+class Gathered<Position> {
   readonly transactions = new Set<number>()
   readonly invalidations = new Invalidations()
   position: Position | undefined
@@ -44,7 +38,7 @@ export class Pipeline<Position> {
   readonly #extension: Extension
   readonly #source: Source<Position>
   readonly #onFault: (error: unknown) => void
-  #next: Batch<Position> | undefined
+  #next: Gathered<Position> | undefined
   #isRunning = false
   #isStopped = false
   #acknowledgedAt = Number.NEGATIVE_INFINITY
@@ -74,8 +68,8 @@ export class Pipeline<Position> {
     this.#isStopped = true
   }
 
-  #batch(): Batch<Position> {
-    this.#next ??= new Batch()
+  #batch(): Gathered<Position> {
+    this.#next ??= new Gathered()
     if (!this.#isRunning) {
       this.#isRunning = true
       // A fault leaves it marked as running, so that nothing overtakes the batch that failed.
@@ -95,20 +89,31 @@ export class Pipeline<Position> {
     this.#isRunning = false
   }
 
-  async #apply({ transactions, invalidations, position, heartbeat }: Batch<Position>): Promise<void> {
-    const { runtime } = this.#extension
-    if (!invalidations.isEmpty) {
-      const isSettled = async (): Promise<boolean> => this.#isStopped || this.#source.areVisible(transactions)
-      await pollUntil(this.#extension, isSettled)
-      if (this.#isStopped) return
-      await this.#extension.invalidate(invalidations.targets())
+  #apply({ transactions, invalidations, position, heartbeat }: Gathered<Position>): Promise<void> {
+    const extension = this.#extension
+    const areVisible = async (): Promise<boolean> => {
+      this.#checkRunning()
+      return this.#source.areVisible(transactions)
     }
-    const now = runtime.now()
-    if (position !== undefined && (heartbeat || now >= this.#acknowledgedAt + ACKNOWLEDGE_EVERY_MS)) {
-      this.#acknowledgedAt = now
-      await this.#source.acknowledge(position)
-    }
-    if (heartbeat?.watermarks.length) await this.#extension.watermarks.advance(heartbeat.watermarks, heartbeat.moment)
+    return follow(extension, {
+      targets: invalidations.targets(),
+      untilVisible: () => pollUntil(extension, areVisible),
+      notePosition: () => position !== undefined && this.#acknowledge(position, heartbeat !== undefined),
+      advance: () =>
+        heartbeat?.watermarks.length && extension.watermarks.advance(heartbeat.watermarks, heartbeat.moment),
+    })
+  }
+
+  async #acknowledge(position: Position, isUrgent: boolean): Promise<void> {
+    const now = this.#extension.runtime.now()
+    this.#checkRunning()
+    if (!isUrgent && now < this.#acknowledgedAt + ACKNOWLEDGE_EVERY_MS) return
+    this.#acknowledgedAt = now
+    await this.#source.acknowledge(position)
+  }
+
+  #checkRunning(): void {
+    if (this.#isStopped) throw new Error('The feed has stopped.')
   }
 }
 

@@ -7,6 +7,7 @@ import type { UnstaleError } from '../../base/errors.ts'
 import { sleep, within } from '../../base/waits.ts'
 import type { Extension } from '../../cache/extension.ts'
 import { feedFault } from '../faults.ts'
+import { type Batch, follow } from '../follow.ts'
 import { pollUntil } from '../pipeline.ts'
 import type { Visibility } from '../visibility.ts'
 import type { Coverage } from './coverage.ts'
@@ -46,18 +47,20 @@ export class Applier {
   }
 
   /** For work that is still being planned, pass its promise, so that it keeps its place. */
-  apply(planned: Work | Promise<Work>, transport: Transport): Promise<void> {
+  apply(planned: Work | Promise<Work>, transport: Transport, notePosition?: Batch['notePosition']): Promise<void> {
     const earlier = this.#earlier
-    // Inside a caller's `write`, invalidations would otherwise wait for its end.
-    const applied = this.#setup.extension.runtime.detached(async () => {
-      const work = await this.#orOwe(planned)
-      await this.#perform(work)
-      if (work.beats.length === 0) return
+    const advance = async ({ beats }: Work): Promise<void> => {
+      if (beats.length === 0) return
       await earlier
       const owed = this.#owed
       this.#owed = new Work()
       await this.#perform(owed)
-      await this.#progress.advance(work.beats, transport)
+      await this.#progress.advance(beats, transport)
+    }
+    // Nothing that the feed does is part of a caller's `write`.
+    const applied = this.#setup.extension.runtime.detached(async () => {
+      const work = await this.#orOwe(planned)
+      await this.#perform(work, { notePosition, advance: () => advance(work) })
     })
     this.#earlier = Promise.allSettled([earlier, applied]).then(() => {})
     return applied
@@ -76,24 +79,31 @@ export class Applier {
     }
   }
 
-  async #perform(work: Work): Promise<void> {
-    if (work.invalidations.isEmpty) return
+  async #perform(work: Work, { notePosition, advance }: Pick<Batch, 'notePosition' | 'advance'> = {}): Promise<void> {
     const { extension, database, heartbeats, repeatMs } = this.#setup
-    const targets = work.invalidations.targets()
     const hasExactBarrier = database?.commitsInOrder === true
+    const pause = async (): Promise<void> => {
+      await heartbeats?.barrier()
+      await sleep(extension.runtime, repeatMs)
+    }
+    let hasLanded = false
     try {
-      if (work.transactions.size > 0) await this.#awaitVisible(work.transactions)
-      if (work.isBlind && hasExactBarrier) await heartbeats?.barrier()
-      await extension.invalidate(targets)
-      if (work.isBlind && !hasExactBarrier && repeatMs > 0) {
-        await heartbeats?.barrier()
-        await sleep(extension.runtime, repeatMs)
-        await extension.invalidate(targets)
-      }
-      for (const change of work.largeChanges) change.isCleared = true
-    } catch (error) {
-      this.#owed.absorb(work)
-      throw error
+      await follow(extension, {
+        targets: work.invalidations.targets(),
+        untilVisible: async () => {
+          if (work.transactions.size > 0) await this.#awaitVisible(work.transactions)
+          if (work.isBlind && hasExactBarrier) await heartbeats?.barrier()
+        },
+        untilRepeat: work.isBlind && !hasExactBarrier && repeatMs > 0 ? pause : undefined,
+        notePosition() {
+          hasLanded = true
+          if (!work.invalidations.isEmpty) for (const change of work.largeChanges) change.isCleared = true
+          return notePosition?.()
+        },
+        advance,
+      })
+    } finally {
+      if (!hasLanded) this.#owed.absorb(work)
     }
   }
 

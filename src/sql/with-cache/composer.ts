@@ -7,6 +7,7 @@
  */
 import { within } from '../../base/waits.ts'
 import { type Extension, LOCAL_FEED, type LocalFeed, type RunningLoad } from '../../cache/extension.ts'
+import { type Batch, follow } from '../../feeds/follow.ts'
 import { tagsOfWrite } from '../analysis/tags.ts'
 import type { Watch } from '../core/catalog.ts'
 import type { Database } from '../core/database.ts'
@@ -17,6 +18,7 @@ import { digest } from '../names.ts'
 
 const EVERYTHING = ''
 const MAX_NAMED = 20_000
+const NO_CHANGES: Batch = { targets: [] }
 
 export class LogFeed implements Composer, LocalFeed {
   readonly #extension: Extension
@@ -141,36 +143,31 @@ export class LogFeed implements Composer, LocalFeed {
     const { standing } = this.#database.follower
     if (!epoch || standing?.position.epoch !== epoch.name) throw new Error('The log is not being followed.')
     const hadChanges = this.#hasChanges
-    if (hadChanges) await this.#invalidateUpTo(standing.position, epoch.short)
-    if (epoch !== this.#epoch) return
-    if (hadChanges) {
-      this.#earlier = { drained: this.#drained, at: this.#drainedAt }
-      this.#drainedAt = this.#extension.runtime.now()
+    const batch = hadChanges ? await this.#changesUpTo(standing.position, epoch.short) : NO_CHANGES
+    const advance = (): void => {
+      if (epoch !== this.#epoch) return
+      if (hadChanges) {
+        this.#earlier = { drained: this.#drained, at: this.#drainedAt }
+        this.#drainedAt = this.#extension.runtime.now()
+      }
+      this.#drained = /* @drained */ standing
     }
-    this.#drained = /* @drained */ standing
+    await follow(this.#extension, { ...batch, advance })
   }
 
-  /** The position is stored only after its invalidations, so two processes that drain at once only repeat each other. */
-  async #invalidateUpTo({ epoch, finished }: Position, short: string): Promise<void> {
+  /** The store keeps the position, so two processes that drain at once only repeat each other. */
+  async #changesUpTo({ epoch, finished }: Position, short: string): Promise<Batch> {
     const extension = this.#extension
     const { server, catalog } = this.#database
     const note = extension.note(LOCAL_FEED + short)
     const text = await note.read()
     const since: Position | undefined = text === undefined ? undefined : JSON.parse(text)
-    if (since && since.finished >= finished) return
+    if (since && since.finished >= finished) return NO_CHANGES
     const { position, changes } = await server.check(since, catalog.knownAt)
     if (position?.epoch !== epoch) throw new Error('The log has begun anew.')
-    const tags = changes?.flatMap(([family, keys]) =>
-      family === null ? [] : tagsOfWrite(family, keys),
-    ) ?? /* @drain-everything */ [EVERYTHING]
-    if (/* @drain-invalidates */ tags.length > 0)
-      await extension.invalidateCommitted(
-        extension.tags(
-          [...new Set(tags)].map((tag) => tagOf(short, tag)),
-          undefined,
-        ),
-      )
-    await /* @store-position */ note.write(JSON.stringify(position))
+    const changed = changes?.flatMap(([family, keys]) => (family === null ? [] : tagsOfWrite(family, keys)))
+    const tags = [...new Set(changed ?? /* @drain-everything */ [EVERYTHING])].map((tag) => tagOf(short, tag))
+    return { targets: extension.tags(tags, undefined), notePosition: () => note.write(JSON.stringify(position)) }
   }
 }
 

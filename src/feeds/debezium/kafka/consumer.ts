@@ -103,13 +103,14 @@ export class KafkaConsumer {
     this.#planned = new Map()
     const destinations = [this.#subscription.topic]
     try {
-      await this.#applier.apply(work, { destinations, countPartitions: () => this.#countPartitions() })
+      await this.#applier.apply(work, { destinations, countPartitions: () => this.#countPartitions() }, () => {
+        this.#applied = new Map([...this.#applied, ...planned])
+      })
     } catch (error) {
       this.#work.absorb(work)
       this.#planned = new Map([...planned, ...this.#planned])
       throw error
     }
-    this.#applied = new Map([...this.#applied, ...planned])
     return 0
   }
 

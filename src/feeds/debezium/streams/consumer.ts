@@ -37,10 +37,11 @@ export class StreamConsumer {
     const work = planner.plan(events, new Work(), 0)
     const arrived = work.beats
     work.beats = isAtEnd ? this.#held : []
-    await this.#applier.apply(work, { destinations: pages.map(({ stream }) => stream) })
-    this.#held = [...(isAtEnd ? [] : this.#held), ...arrived].slice(-MAX_BEATS)
-    await this.#ask(this.#streams.advance(pages))
-    this.#hasStarted = true
+    await this.#applier.apply(work, { destinations: pages.map(({ stream }) => stream) }, async () => {
+      this.#held = [...(isAtEnd ? [] : this.#held), ...arrived].slice(-MAX_BEATS)
+      await this.#ask(this.#streams.advance(pages))
+      this.#hasStarted = true
+    })
     return events.length > 0 || !isAtEnd ? 0 : IDLE_MS
   }
 
