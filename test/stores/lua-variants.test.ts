@@ -9,11 +9,12 @@ import * as log from '../../src/stores/redis/lua/log.ts'
 import { plainScript } from '../../src/stores/redis/lua/script.ts'
 import { storeContract } from '../../src/testing/index.ts'
 import { connect } from '../support/clients.ts'
+import { broken, marksIn } from '../support/marks.ts'
 import { startSingle } from '../support/topologies.ts'
 import { LUA_VARIANTS } from './lua-variants.ts'
 import { sideBySide } from './side-by-side.ts'
 
-const SCRIPTS = { ...holders, ...invalidate, ...journals, ...leases, ...log }
+const SCRIPTS = [holders, invalidate, journals, leases, log].flatMap(Object.values).filter((one) => one.source)
 const MAX_ANSWERS = 20_000
 
 const { address, stop } = await startSingle()
@@ -27,14 +28,16 @@ async function randomCalls() {
   for (let seed = 1, compared = 0; compared < MAX_ANSWERS; seed++) compared += await compare(seed)
 }
 
-for (const [name, scriptName, text, replacement, caseName] of LUA_VARIANTS) {
+for (const [name, mark, replacement, caseName] of LUA_VARIANTS) {
   test(`${caseName ? 'the contract catches' : 'random calls catch'} it on Redis if ${name}`, async (t) => {
-    const script = SCRIPTS[scriptName]
-    const { source } = script
-    assert.equal(source.split(text).length, 2, `${scriptName} must have \`${text}\` once.`)
+    const marked = SCRIPTS.filter(({ source }) => marksIn(source).includes(mark))
+    assert.notEqual(marked.length, 0, `No script has the mark @${mark}.`)
+    for (const script of marked) {
+      const whole = { ...script }
+      Object.assign(script, plainScript(broken(script.source, mark, replacement)))
+      t.after(() => Object.assign(script, whole))
+    }
     const run = caseName ? cases.find((one) => one.name.startsWith(caseName)).run : randomCalls
-    Object.assign(script, plainScript(source.replace(text, () => replacement)))
-    t.after(() => Object.assign(script, plainScript(source)))
     // Lua that merely fails to run rejects with another kind of error.
     await assert.rejects(run, assert.AssertionError)
   })

@@ -12,7 +12,7 @@ const REFERENCE = /(?:\$|@([a-z](?:[\w-]*\w)?)\$?)(\d*)/g
 /** All that a replacement may name by itself. `it` is for the parameter of a function. */
 const BUILT_IN = new Set(
   `true false undefined nil NULL Infinity NaN await async it Object assign Math min max Promise resolve then catch
-   Number isNaN forEach map filter some every includes and or not PERFORM WHERE VOLATILE`.split(/\s+/),
+   Number isNaN forEach map filter some every includes math next and or not PERFORM WHERE VOLATILE`.split(/\s+/),
 )
 
 export const marksIn = (source) => [...source.matchAll(MARK)].map(([, name]) => name).filter(Boolean)

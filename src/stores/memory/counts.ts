@@ -25,7 +25,7 @@ export class MemoryCounts {
   #addOnce(addition: Addition, now: number): boolean {
     const { writer, serial } = addition
     const known = this.#writers.get(writer)
-    if (known && serial <= known.serial) return serial < known.serial || known.isAdded
+    if (known && /* @resent-increment */ serial <= known.serial) return serial < known.serial || known.isAdded
     const isAdded = this.#addNew(addition, now)
     this.#writers.set(writer, { serial, at: now, isAdded })
     return isAdded
@@ -33,7 +33,8 @@ export class MemoryCounts {
 
   #addNew({ writer, serial, amounts, limit }: Addition, now: number): boolean {
     const last = this.#batches.at(-1)
-    const batch = last && !last.lease ? last : { id: `${writer}.${serial}`, openedAt: now, amounts: new Map() }
+    const batch =
+      last && /* @batch-untaken */ !last.lease ? last : { id: `${writer}.${serial}`, openedAt: now, amounts: new Map() }
     const added = amounts.filter(([field]) => !batch.amounts.has(field)).length
     if (this.#batches.reduce((size, { amounts }) => size + amounts.size, added) > limit && added > 0) return false
     if (batch !== last) this.#batches.push(batch)

@@ -68,7 +68,7 @@ export class MemoryEntries {
   }
 
   acquire(key: string, request: LeaseRequest, { nonce, leaseMs }: LeaseTerms, now: number): LeaseResult {
-    if (this.guards.stateOf(key, now) === 'guarded') return { kind: 'guarded' }
+    if (/* @entry-guarded */ this.guards.stateOf(key, now) === 'guarded') return { kind: 'guarded' }
     const { value, lease } = this.#liveSlot(key, request.shape, now) ?? {}
     if (value && value.token !== request.rejected) {
       if (!value.handoff) return { kind: 'value', stored: stored(value, now) }
@@ -91,10 +91,13 @@ export class MemoryEntries {
 
   fill(key: string, fill: Fill, now: number): boolean {
     const { value, lease } = this.#liveSlot(key, fill.shape, now) ?? {}
-    if (lease?.token !== fill.token) return false
+    if (/* @lease-token */ lease?.token !== fill.token) return false
     const { token, data, handoff } = fill
-    const isOutdated = data !== undefined && (fill.version ?? '') < this.#tombstone(key, now)
-    const expiresAt = Math.min(lease.takenAt + fill.ttlMs, handoff ? now + HANDOFF_MS : Number.POSITIVE_INFINITY)
+    const isOutdated = data !== undefined && /* @fill-tombstone */ (fill.version ?? '') < this.#tombstone(key, now)
+    const expiresAt = Math.min(
+      /* @ttl-from-lease */ lease.takenAt + fill.ttlMs,
+      handoff ? /* @handoff-end */ now + HANDOFF_MS : Number.POSITIVE_INFINITY,
+    )
     const keep = data && !isOutdated && expiresAt > now && (!handoff || lease.waiting)
     const earlier = data || handoff ? undefined : value
     this.#put(key, fill.shape, keep ? { token, data: ownCopy(data), expiresAt, handoff } : earlier, undefined)
@@ -104,8 +107,8 @@ export class MemoryEntries {
 
   invalidate(key: string, change: EntryChange, now: number): GuardOutcome & { ticket: string | undefined } {
     const { version, enter } = change
-    for (const slot of this.slots.peek(key) ?? []) slot.lease?.waiting?.end()
-    this.slots.delete(key)
+    for (const slot of this.slots.peek(key) ?? []) /* @wake-waiters */ slot.lease?.waiting?.end()
+    /* @drop-slots */ this.slots.delete(key)
     const { held, placement } = this.guards.change(key, change, now)
     if (version !== undefined && version >= this.#tombstone(key, now)) {
       this.tombstones.set(key, { version, expiresAt: now + TOMBSTONE_MS })
@@ -117,7 +120,7 @@ export class MemoryEntries {
       lease = { ...enter, ticket: `${change.guard}.${++this.#issuedTokens}`, expiresAt: now + WRITE_LEASE_MS }
     else if (lease) lease = lease.expiresAt > now ? nextWriteLease(lease, change, held) : undefined
     this.writeLeases.set(key, guardCount > 0 ? lease : undefined)
-    if (guardCount === 0 && lease?.best && lease.best.version >= this.#tombstone(key, now)) {
+    if (guardCount === 0 && lease?.best && /* @offer-tombstone */ lease.best.version >= this.#tombstone(key, now)) {
       const { data, expiresAt } = lease.best
       this.#put(key, lease.shape, { token: lease.ticket, data: ownCopy(data), expiresAt, handoff: false }, undefined)
     }
@@ -148,7 +151,7 @@ export class MemoryEntries {
 
   #liveSlot(key: string, shape: number, now: number): Slot | undefined {
     const slot = this.slots.get(key)?.find((candidate) => candidate.shape === shape)
-    if (slot?.value && slot.value.expiresAt <= now) slot.value = undefined
+    if (slot?.value && slot.value.expiresAt <= now) /* @drop-value */ slot.value = undefined
     if (slot?.lease && slot.lease.expiresAt <= now) slot.lease = undefined
     return slot
   }

@@ -37,8 +37,8 @@ export class GuardTable extends LRUCache<string, Guards> {
     if (guard !== undefined) {
       const placed = { expiresAt: now + GUARD_MS, placement: `${++this.#placements}` }
       guards.set(before || guards.size < MAX_GUARDS ? guard : MERGED, placed)
-    } else if (release !== undefined) guards.delete(release)
-    this.set(key, guards.size > 0 ? guards : undefined)
+    } else if (/* @is-release */ release !== undefined) guards.delete(release)
+    this.set(key, /* @other-guards */ guards.size > 0 ? guards : undefined)
     return { held, placement: (guard === undefined ? before : guards.get(guard))?.placement }
   }
 

@@ -54,7 +54,7 @@ export class MemoryPartition {
   announce(changes: readonly GuardChange[], writer: string, now: number, publish: (notice: Notice) => void): Receipt {
     const { partition, log } = this
     const tags = changes.map(({ key }) => key)
-    log.append(tags)
+    /* @log-invalidation */ log.append(tags)
     for (const [keyPrefix, { log, hasTags, expiresAt }] of this.journals) {
       if (expiresAt <= now) this.journals.delete(keyPrefix)
       else log.append(tags.filter((tag) => tag.startsWith(keyPrefix) || (hasTags && tag.startsWith(TAG_PREFIX))))
@@ -62,7 +62,7 @@ export class MemoryPartition {
     const holders: Receipt['holders'][0][] = []
     for (const [id, holder] of this.holders) {
       if (holder.expiresAt <= now) this.holders.delete(id)
-      else if (tags.length === 0 || tags.some((tag) => isInterested(holder, tag)))
+      else if (tags.length === 0 || tags.some((tag) => /* @holder-interested */ isInterested(holder, tag)))
         holders.push({ id, leftMs: holder.expiresAt - now })
     }
     const { epoch } = log
@@ -79,13 +79,13 @@ export class MemoryPartition {
     const known = this.holders.get(id)
     const live = known && known.expiresAt > now ? known : undefined
     const tenure = live?.tenure ?? ++this.tenures
-    const latest = live && live.serial > serial ? live : { serial, interests }
+    const latest = live && /* @late-renewal */ live.serial > serial ? live : { serial, interests }
     this.holders.set(id, { ...latest, tenure, expiresAt: now + NEAR_LEASE_MS })
     return { epoch: this.log.epoch, sequence: this.sequence, tenure, position: this.position, now }
   }
 
   leave(id: string, serial: number): void {
-    if ((this.holders.get(id)?.serial ?? 0) < serial) this.holders.delete(id)
+    if (/* @late-return */ (this.holders.get(id)?.serial ?? 0) < serial) this.holders.delete(id)
   }
 
   journal(

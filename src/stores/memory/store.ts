@@ -99,7 +99,7 @@ export class MemoryStore implements Store {
         const outcomes = changes.map((change) => entries.invalidate(stem + change.key, change, at))
         const reply = { ...byChange(outcomes), tickets: outcomes.map(({ ticket }) => ticket) }
         if (layout.isSharded) return reply
-        for (const { key: id } of changes) tags.versions.delete(tagStem + id)
+        for (const { key: id } of changes) /* @drop-id-version */ tags.versions.delete(tagStem + id)
         return { ...reply, receipt: announce(0, changes, writer, at) }
       },
       inspect: async (key) => entries.inspect(stem + key, now()),

@@ -22,10 +22,10 @@ export class MemoryVersions {
   /** Calls `onLapse` if the tag had only guards that have lapsed. */
   pin(key: string, keepMs: number, now: number, onLapse: () => void): Version {
     const guards = this.guards.stateOf(key, now)
-    if (guards === 'guarded') return 0
-    if (guards === 'lapsed') onLapse()
+    if (/* @tag-guarded */ guards === 'guarded') return 0
+    if (guards === 'lapsed') /* @log-lapse */ onLapse()
     const found = this.versions.get(key)
-    const kept = found && found.expiresAt > now ? found : { version: ++this.issued, expiresAt: 0 }
+    const kept = found && found.expiresAt > now ? found : { version: /* @new-version */ ++this.issued, expiresAt: 0 }
     kept.expiresAt = Math.max(kept.expiresAt, now + keepMs)
     this.versions.set(key, kept)
     return kept.version

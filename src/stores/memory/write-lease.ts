@@ -14,10 +14,13 @@ export function nextWriteLease(
   { enter, offer, version = '' }: EntryChange,
   held: boolean,
 ): WriteLease | undefined {
-  if (enter) return lease.versioned && enter.versioned && lease.shape === enter.shape ? lease : undefined
-  if (!offer || !held || lease.ticket !== offer.ticket) return undefined
+  if (enter)
+    return /* @both-versioned */ lease.versioned && enter.versioned /* @ */ && lease.shape === enter.shape
+      ? lease
+      : undefined
+  if (!offer || !held || lease.ticket !== offer.ticket) return /* @end-write-lease */ undefined
   // Two commits with one version cannot be put in order.
-  if (lease.best?.version === version) return undefined
-  if (lease.best && lease.best.version > version) return lease
+  if (/* @equal-versions */ lease.best?.version === version) return undefined
+  if (lease.best && /* @older-offer */ lease.best.version > version) return /* @write-lease */ lease
   return { ...lease, best: { version, data: offer.data, expiresAt: lease.expiresAt - WRITE_LEASE_MS + offer.ttlMs } }
 }

@@ -20,20 +20,20 @@ local function announce(log, record, channel, header, bits, body)
   for at = 1, #log.holders, ${HOLDER_BYTES} do
     local id, _, _, expiry = struct.unpack(${HOLDER}, log.holders, at)
     if expiry > now then
-      local isInterested = bits == ''
+      local isInterested = --[[@concerns-all]] bits == ''
       local interests = not isInterested and redis.call('HGET', log.key, '@' .. id)
       for index = 1, interests and #bits or 0, 4 do
         local group, high, middle, low = bits:byte(index, index + 3)
-        local own = ${GROUP_BITS} + (high * 4096 + middle * 64 + low) % (#interests * 8 - ${GROUP_BITS})
+        local own = ${GROUP_BITS} + (high * 4096 + middle * 64 + low) % (--[[@interests-size]] #interests * 8 - ${GROUP_BITS})
         isInterested = interests:byte(math.floor(group / 8) + 1) % 2^(group % 8 + 1) >= 2^(group % 8)
           and interests:byte(math.floor(own / 8) + 1) % 2^(own % 8 + 1) >= 2^(own % 8)
-        if isInterested then break end
+        if --[[@any-tag]] isInterested then break end
       end
-      if isInterested then awaited = awaited .. id .. struct.pack('<d', expiry) end
+      if --[[@await-holder]] isInterested then awaited = awaited .. id .. struct.pack('<d', expiry) end
     end
   end
-  if awaited ~= '' then log.sequence = log.sequence + 1 end
-  if bits ~= '' then saveLog(log, makeRoom(log.key, '', log, record, ${MAX_LOG_BYTES}), record)
+  if awaited ~= '' then log.sequence = --[[@next-notice]] log.sequence + 1 end
+  if --[[@log-record]] bits ~= '' then saveLog(log, makeRoom(log.key, '', log, record, ${MAX_LOG_BYTES}), record)
   elseif awaited ~= '' then saveLog(log) end
   local receipt = struct.pack('<dddddc0', log.epoch, log.sequence, log.last, now, log.born, awaited)
   if awaited ~= '' then redis.call('PUBLISH', channel, header .. struct.pack('<I4', #receipt) .. receipt .. body) end
@@ -47,11 +47,11 @@ local function takeOut(log, holder)
   local others, own = {}
   for at = 1, #log.holders, ${HOLDER_BYTES} do
     local id, number, serial, expiry = struct.unpack(${HOLDER}, log.holders, at)
-    if expiry <= now then redis.call('HDEL', log.key, '@' .. id)
+    if --[[@holder-lapsed]] expiry <= now then redis.call('HDEL', log.key, '@' .. id)
     elseif id == holder then own = { number = number, serial = serial }
     else others[#others + 1] = log.holders:sub(at, at + ${HOLDER_BYTES - 1}) end
   end
-  log.holders = table.concat(others)
+  log.holders = --[[@other-holders]] table.concat(others)
   return own
 end
 `
@@ -64,8 +64,8 @@ if not own then
   log.leases = log.leases + 1
   own = { number = log.leases, serial = 0 }
 end
-log.holders = log.holders .. struct.pack(${HOLDER}, holder, own.number, math.max(serial, own.serial), now + ${NEAR_LEASE_MS})
-if serial > own.serial then saveLog(log, '@' .. holder, ARGV[4]) else saveLog(log) end
+log.holders = log.holders .. struct.pack(${HOLDER}, holder, own.number, math.max(serial, --[[@earlier-serial]] own.serial), now + ${NEAR_LEASE_MS})
+if --[[@newer-interests]] serial > own.serial then saveLog(log, '@' .. holder, ARGV[4]) else saveLog(log) end
 return struct.pack('<ddddd', log.epoch, log.sequence, own.number, log.last, now)
 `)
 
@@ -73,7 +73,7 @@ return struct.pack('<ddddd', log.epoch, log.sequence, own.number, log.last, now)
 export const LEAVE = vitalScript(`${LOG}${TAKE_OUT}
 local log, holder, serial = openLog(KEYS[1]), ARGV[2], tonumber(ARGV[3])
 local own = takeOut(log, holder)
-if own and own.serial > serial then return 0 end
+if own and --[[@later-lease]] own.serial > serial then return 0 end
 redis.call('HDEL', log.key, '@' .. holder)
 saveLog(log)
 return 0

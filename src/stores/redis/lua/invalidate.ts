@@ -35,7 +35,7 @@ local function changeEntry(key, entry, changes, outcomes)
     local token = change.guard or change.release
     if not token then return end
     local isHeld, removed = guards[token] or guards[''], guards[change.release]
-    if change.guard and not guards[token] and guardCount >= ${MAX_GUARDS} then token = '' end
+    if change.guard and not guards[token] and guardCount >= ${MAX_GUARDS} then --[[@merge-guards]] token = '' end
     guardCount = guardCount + (change.guard and 1 or 0) - (guards[token] and 1 or 0)
     guards[token] = change.guard and { kind = 'G', expiry = now + ${GUARD_MS}, body = token }
     return isHeld, removed or guards[change.guard]
@@ -48,9 +48,9 @@ local function changeEntry(key, entry, changes, outcomes)
       if guardCount == 1 then return { slot = slot, ticket = newToken(change.guard), versioned = enter.versioned } end
       return lease and lease.versioned and enter.versioned and lease.slot == slot and lease
     end
-    if not (offer and isHeld and lease and lease.ticket == offer.ticket) then return end
-    if lease.best and lease.best.version == version then return end
-    if not lease.best or lease.best.version < version then
+    if not (offer and isHeld and lease and --[[@offer-ticket]] lease.ticket == offer.ticket) then return end
+    if lease.best and --[[@tied-offer]] lease.best.version == version then return end
+    if not lease.best or --[[@newer-offer]] lease.best.version < version then
       lease.best = { version = version, data = ARGV[offer.argument], expiry = issuedAt(lease.ticket) + offer.ttlMs }
     end
     return lease
@@ -59,7 +59,7 @@ local function changeEntry(key, entry, changes, outcomes)
   for _, change in ipairs(changes) do
     if guardCount == 0 then lease = nil end
     local isHeld, guard = changeGuards(change)
-    if change.version and (not tombstone or change.version >= tombstone.body) then
+    if change.version and (not tombstone or --[[@newer-tombstone]] change.version >= tombstone.body) then
       tombstone = { kind = 'T', expiry = now + ${TOMBSTONE_MS}, body = change.version }
     end
     lease = nextWriteLease(change, isHeld)
@@ -68,13 +68,13 @@ local function changeEntry(key, entry, changes, outcomes)
   end
 
   local records, best = {}, lease and lease.best
-  for _, guard in pairs(guards) do records[#records + 1] = guard end
+  for _, guard in pairs(--[[@all-guards]] guards) do records[#records + 1] = guard end
   records[#records + 1] = tombstone
   if lease and guardCount > 0 then
     best = best or { version = '', expiry = 0, data = '' }
     local body = lease.slot .. lease.ticket .. struct.pack('<c1dB', lease.versioned and '1' or '0', best.expiry, #best.version)
     records[#records + 1] = { kind = 'C', expiry = issuedAt(lease.ticket) + ${WRITE_LEASE_MS}, body = body .. best.version .. best.data }
-  elseif best and (not tombstone or best.version >= tombstone.body) then
+  elseif best and (not tombstone or --[[@outdated-offer]] best.version >= tombstone.body) then
     records[#records + 1] = { kind = 'V', expiry = best.expiry, body = lease.slot .. lease.ticket .. best.data }
   end
   save(key, records, changes[#changes].lapses and guardCount == 1)
@@ -92,7 +92,7 @@ export const INVALIDATE = vitalScript(`${CHANGE_ENTRY}${LOG}${ANNOUNCE}
 local function readLasting(key)
   local start = redis.pcall('GETRANGE', key, '0', '${LONE_GUARD_BYTES}')
   local kind = start ~= '' and not start.err and start:sub(2, 2)
-  if kind ~= 'G' and kind ~= 'T' then return false end
+  if --[[@guards-outlast]] kind ~= 'G' and --[[@tombstone-outlasts]] kind ~= 'T' then return false end
   return #start > ${LONE_GUARD_BYTES} and redis.call('MGET', key)[1] or start
 end
 
@@ -102,26 +102,26 @@ local placed, untouched = struct.pack(${OUTCOME}, 0, now + ${GUARD_MS}, ''), str
 -- Most changes delete a key, or place or lift its only guard. The others are queued by key.
 for i = 1, #changes do
   local key, change = KEYS[i], changes[i]
-  local entry = entries[key]
+  local entry = --[[@earlier-change]] entries[key]
   if entry == nil then entry = readLasting(key) end
   local isGuarded = entry and entry:sub(2, 2) == 'G'
-  local liftsLoneGuard = isGuarded and #entry == ${LONE_GUARD_BYTES} and entry:sub(${BODY_AT + 1}) == change.release
+  local liftsLoneGuard = isGuarded and #entry == ${LONE_GUARD_BYTES} and --[[@own-guard]] entry:sub(${BODY_AT + 1}) == change.release
   -- Only a key's first guard is boosted, since each read copies all of them.
   if ARGV[3] == '1' and change.guard and not isGuarded and not queues[key] then boosted[#boosted + 1] = key end
-  if queues[key] or entry and not liftsLoneGuard or change.version or change.enter or change.offer or change.lapses then
+  if queues[key] or entry and --[[@other-records]] not liftsLoneGuard or change.version or change.enter or change.offer or change.lapses then
     entries[key], queues[key], change.index = entry, queues[key] or {}, i
     table.insert(queues[key], change)
-  elseif change.guard then entries[key], outcomes[i] = loneGuard .. change.guard, placed
+  elseif --[[@places-guard]] change.guard then entries[key], outcomes[i] = loneGuard .. change.guard, placed
   else entries[key], outcomes[i] = false, entry and '\\1' .. entry:sub(3, 10) .. '\\0' or untouched end
 end
 
-local doomed, guarded = { unpack(KEYS, #changes + 1, #KEYS - 1) }, {}
+local doomed, guarded = { --[[@id-versions]] unpack(KEYS, #changes + 1, #KEYS - 1) }, {}
 for key, entry in pairs(entries) do
   if queues[key] then changeEntry(key, entry, queues[key], outcomes)
   elseif entry then guarded[#guarded + 1], guarded[#guarded + 2] = key, entry
   else doomed[#doomed + 1] = key end
 end
-if #doomed > 0 then redis.call('DEL', unpack(doomed)) end
+if --[[@delete-keys]] #doomed > 0 then redis.call('DEL', unpack(doomed)) end
 if #guarded > 0 then redis.call('MSET', unpack(guarded)) end
 for _, key in ipairs(boosted) do
   local repeated = {}
@@ -131,5 +131,5 @@ end
 
 if ARGV[4] == '' then return table.concat(outcomes) end
 local log = openLog(KEYS[#KEYS])
-return table.concat(outcomes) .. string.char(log.hasJournals) .. announce(log, unpack(ARGV, 4, 8))
+return table.concat(outcomes) .. string.char(--[[@has-journals]] log.hasJournals) .. announce(log, unpack(ARGV, 4, 8))
 `)

@@ -31,7 +31,7 @@ export const READ_JOURNAL = vitalScript(`${LOG}${PAGES}${JOURNALS}
 local log = openLog(KEYS[1])
 local journals, hasTags = readJournals(log), ARGV[6] == '1'
 local journal = journals[ARGV[4]]
-if journal and (journal.expiry <= now or hasTags and not journal.hasTags) then
+if journal and (--[[@journal-ended]] journal.expiry <= now or hasTags and not journal.hasTags) then
   dropRecords(log, journal, math.huge)
   journal = nil
 end

@@ -19,15 +19,15 @@ for i = count + 1, #KEYS - 1 do reply[#reply + 1] = entries[i] or '' end
 if #KEYS > count then reply[#reply + 1] = (redis.call('HGET', KEYS[#KEYS], 'state') or ''):sub(1, 24) end
 
 local function take(key, records, slot, note)
-  if find(records, 'G') then return 'g' end
-  local value, lease = find(records, 'VH', slot), find(records, 'LW', slot)
-  if value and tokenOf(value) ~= note[1] and (value.kind == 'V' or tokenOf(value) == note[2]) then
+  if --[[@guard-forbids-lease]] find(records, 'G') then return 'g' end
+  local value, lease = find(records, 'VH', --[[@value-shape]] slot), find(records, 'LW', slot)
+  if value and --[[@not-rejected]] tokenOf(value) ~= note[1] and (value.kind == 'V' or --[[@awaited-handoff]] tokenOf(value) == note[2]) then
     reply[#reply + 1] = struct.pack('<d', value.expiry - now) .. value.body
     return value.kind == 'V' and 'v' or 'h'
   end
   if lease then
     reply[#reply + 1] = tokenOf(lease)
-    if tokenOf(lease):sub(1, #nonce) == nonce then return 'o' end
+    if --[[@own-nonce]] tokenOf(lease):sub(1, #nonce) == nonce then return 'o' end
     if lease.kind == 'L' then
       lease.kind = 'W'
       written[key] = save(key, records)
@@ -43,7 +43,7 @@ end
 local sub, call, lastShape, loneLease = string.sub, redis.call
 for i = 1, count do
   local key = KEYS[i]
-  local entry, shape = written[key] or entries[i], sub(shapes, 4 * i - 3, 4 * i)
+  local entry, shape = --[[@own-leases]] written[key] or entries[i], sub(shapes, 4 * i - 3, 4 * i)
   if entry or full then
     letters[i] = take(key, parse(entry), stamp .. shape, notes[tostring(i)] or {})
   else
@@ -63,7 +63,7 @@ return reply
 export const RENEW = vitalScript(`${RECORDS}
 for i, key in ipairs(KEYS) do
   local records = parse(redis.call('MGET', key)[1])
-  local lease = find(records, 'LW', ARGV[3]:sub(${IDENTITY_BYTES} * (i - 1) + 1, ${IDENTITY_BYTES} * i))
+  local lease = find(records, 'LW', --[[@renewed-identity]] ARGV[3]:sub(${IDENTITY_BYTES} * (i - 1) + 1, ${IDENTITY_BYTES} * i))
   if lease then
     lease.expiry = now + ARGV[2]
     save(key, records)
@@ -83,13 +83,13 @@ local entries = redis.call('MGET', unpack(KEYS))
 local accepted, written, at = {}, {}, 1
 
 local function fill(key, records, mode, expiry, version, body)
-  local lease = find(records, 'LW', body:sub(1, ${IDENTITY_BYTES}))
+  local lease = find(records, 'LW', --[[@fill-identity]] body:sub(1, ${IDENTITY_BYTES}))
   if not lease then return false end
   local earlier, tombstone = find(records, 'VH', body:sub(1, ${TOKEN_AT})), find(records, 'T')
   local hasData = mode == 'V' or mode == 'H'
-  local outdated = hasData and tombstone and version < tombstone.body
-  if earlier and mode ~= 'R' then earlier.expiry = 0 end
-  if mode == 'H' then expiry = lease.kind == 'W' and math.min(expiry, now + ${HANDOFF_MS}) or 0 end
+  local outdated = hasData and tombstone and --[[@outdated-fill]] version < tombstone.body
+  if earlier and --[[@drop-earlier]] mode ~= 'R' then earlier.expiry = 0 end
+  if mode == 'H' then expiry = --[[@handoff-waiters]] lease.kind == 'W' and math.min(expiry, now + ${HANDOFF_MS}) or 0 end
   lease.kind, lease.body, lease.expiry = mode, body, hasData and not outdated and not full and expiry or 0
   written[key] = save(key, records) or ''
   return not outdated
@@ -102,7 +102,7 @@ for i, key in ipairs(KEYS) do
   local entry = written[key] or entries[i]
   -- The usual case: the key holds this lease and nothing else, so its own expiry shows that the lease is live.
   if mode == 'V' and not full and entry and #entry == ${BODY_AT + IDENTITY_BYTES}
-    and sub(entry, ${BODY_AT + 1}) == sub(filled, ${BODY_AT + 1}, ${BODY_AT + IDENTITY_BYTES}) then
+    and --[[@lone-lease-identity]] sub(entry, ${BODY_AT + 1}) == sub(filled, ${BODY_AT + 1}, ${BODY_AT + IDENTITY_BYTES}) then
     accepted[i], written[key] = '1', filled
     call('SET', key, filled, 'PXAT', expiry)
   else

@@ -28,7 +28,7 @@ local function openLog(key)
   local state = redis.call('HGET', key, 'state')
   local isCurrent = state and state:sub(1, 8) == stamp
   if not isCurrent then
-    state = struct.pack('<c8dddddddd', stamp, micros, 0, 0, 0, now, 0, 0, 0)
+    state = struct.pack('<c8dddddddd', stamp, --[[@fresh-epoch]] micros, 0, 0, 0, now, 0, 0, 0)
     redis.call('HSET', key, 'state', state)
     -- Field by field, since a migrating slot refuses to write to a key that the script has just deleted.
     for _, field in ipairs(redis.call('HKEYS', key)) do
@@ -43,7 +43,7 @@ end
 -- Makes room in a log or a journal, whose fields start with the stem. Gives the field for the record.
 local function makeRoom(key, stem, log, record, maxBytes)
   log.last, log.bytes = log.last + 1, log.bytes + #record + ${RECORD_BYTES}
-  while log.bytes > maxBytes and log.first + 1 < log.last do
+  while --[[@trim-log]] log.bytes > maxBytes and log.first + 1 < log.last do
     log.first = log.first + 1
     local field = string.format('%s%d', stem, log.first)
     log.bytes = log.bytes - #(redis.call('HGET', key, field) or '') - ${RECORD_BYTES}
@@ -56,13 +56,13 @@ end
 /** A page is the epoch, its start and the end of the log (f64 each), then the records as JSON. */
 export const PAGES = `
 local function readPage(key, stem, log, epoch, at)
-  local from = tonumber(epoch) == log.epoch and math.min(log.last, math.max(log.first, tonumber(at))) or log.last
+  local from = --[[@page-epoch]] tonumber(epoch) == log.epoch and math.min(log.last, math.max(log.first, --[[@asked-start]] tonumber(at))) or log.last
   local wanted = {}
   for number = from + 1, math.min(log.last, from + ${RECORDS_PER_PAGE}) do
     wanted[#wanted + 1] = string.format('%s%d', stem, number)
   end
   local records = #wanted > 0 and table.concat(redis.call('HMGET', key, unpack(wanted)), ',') or ''
-  return struct.pack('<ddd', log.epoch, from, log.last) .. '[' .. records .. ']'
+  return struct.pack('<ddd', log.epoch, --[[@page-start]] from, log.last) .. '[' .. records .. ']'
 end
 `
 
@@ -72,14 +72,14 @@ end
  */
 export const PIN = growingScript(`${RECORDS}${LOG}${PAGES}
 local log, versions, lapsed = openLog(KEYS[1]), {}, {}
-local lead, fresh = '${VERSION_LEAD}' .. stamp, struct.pack('<d', micros)
+local lead, fresh = '${VERSION_LEAD}' .. stamp, struct.pack('<d', --[[@unique-version]] micros)
 local keeps = #KEYS > 1 and cjson.decode(ARGV[4])
 for i, value in ipairs(keeps and redis.call('MGET', unpack(KEYS, 2)) or {}) do
   local key, keep = KEYS[i + 1], keeps[i] > 0 and string.format('%d', keeps[i])
-  if value and value:sub(1, #lead) == lead then
+  if value and --[[@keep-version]] value:sub(1, #lead) == lead then
     versions[i] = value:sub(#lead + 1)
-    if keep then redis.call('PEXPIRE', key, keep, 'GT') end
-  elseif full or value and find(parse(value), 'G') then
+    if keep then redis.call('PEXPIRE', key, keep, --[[@longest-life]] 'GT') end
+  elseif full or value and --[[@guard-forbids-version]] find(parse(value), 'G') then
     versions[i] = struct.pack('<d', 0)
   else
     versions[i] = fresh
@@ -87,7 +87,7 @@ for i, value in ipairs(keeps and redis.call('MGET', unpack(KEYS, 2)) or {}) do
     if keep then redis.call('SET', key, lead .. fresh, 'PX', keep) else redis.call('SET', key, lead .. fresh) end
   end
 end
-if #lapsed > 0 then
+if --[[@lapsed-guards]] #lapsed > 0 then
   local tags = cjson.decode(ARGV[5])
   for index, i in ipairs(lapsed) do lapsed[index] = tags[i] end
   local record = cjson.encode(lapsed)
@@ -101,7 +101,7 @@ export const WATERMARKS = vitalScript(`${LOG}
 local log, listed = openLog(KEYS[1]), {}
 local packed = redis.call('HGET', log.key, 'watermarks')
 local watermarks = packed and cmsgpack.unpack(packed) or {}
-if tonumber(ARGV[2] or '') == log.epoch then
+if --[[@watermark-epoch]] tonumber(ARGV[2] or '') == log.epoch then
   for _, name in ipairs(cjson.decode(ARGV[4])) do watermarks[name] = math.max(watermarks[name] or 0, tonumber(ARGV[3])) end
   redis.call('HSET', log.key, 'watermarks', cmsgpack.pack(watermarks))
 end

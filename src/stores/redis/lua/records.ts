@@ -32,7 +32,7 @@ end
 local function tokenOf(record) return record.body:sub(${TOKEN_AT + 1}, ${IDENTITY_BYTES}) end
 
 -- The server's time makes a token unique, or a repeated call could bring back one that was revoked.
-local function newToken(nonce) return nonce .. string.format('%014x', micros) end
+local function newToken(nonce) return nonce .. string.format('%014x', --[[@unique-token]] micros) end
 local function issuedAt(token) return tonumber(token:sub(-14), 16) / 1000 end
 local function expiryText(expiry) return string.format('%d', math.floor(expiry) + 1) end
 
