@@ -1,4 +1,4 @@
-/** Runs real applications with and without unstale/register. `docs/sql-applications.md` has the method. */
+/** Runs real applications with and without unstale/register. `bench/README.md` has the method. */
 import { mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'

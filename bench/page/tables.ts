@@ -1,7 +1,7 @@
 import { GROUPS } from '../cases/index.ts'
 import type { Comparison, Figure } from '../harness/case.ts'
 import { show } from '../harness/numbers.ts'
-import { detailOf, isMet, scoreOf, targetOf } from '../harness/report.ts'
+import { detailOf, scoreOf } from '../harness/report.ts'
 import type { Kept } from './results.ts'
 
 type Columns = Record<string, (result: Kept) => string>
@@ -23,13 +23,12 @@ function table(results: Kept[], columns: Columns): string {
 
 const isLost = (comparison: Comparison): boolean => comparison.peer !== undefined && comparison.value < 1
 
-/** With its target, and in bold if it misses that or loses to the peer. */
+/** In bold if it loses to the peer. */
 function amount(comparison: Comparison | undefined): string {
   if (!comparison) return ''
   const { value, unit } = comparison
   const text = `${show(value)}${{ x: '×', '%': '%' }[unit] ?? ` ${unit}`}`
-  const target = targetOf(comparison).replace('>= ', '≥').replace('<= ', '≤')
-  return `${isMet(comparison) === false || isLost(comparison) ? `**${text}**` : text}${target && ` (${target})`}`
+  return isLost(comparison) ? `**${text}**` : text
 }
 
 const withPeer = (comparison: Comparison | undefined): string =>
@@ -40,9 +39,9 @@ const peerOf = (result: Kept) => figureOf(result, result.comparisons[0]?.peer)
 
 /** Ours, then the peer's. */
 const pair =
-  (detail: string, oursOf = (result: Kept) => result.figures[0]) =>
+  (detail: string) =>
   (result: Kept): string => {
-    const values = [oursOf(result), peerOf(result)].map((figure) => detailOf(figure, detail))
+    const values = [ours(result), peerOf(result)].map((figure) => detailOf(figure, detail))
     return values.every(Number.isNaN)
       ? ''
       : values.map((value) => (Number.isNaN(value) ? '–' : show(value))).join(' / ')
@@ -55,79 +54,58 @@ const overPeer =
     return lane && peer ? `${show(scoreOf(lane) / scoreOf(peer))}×` : ''
   }
 
-const faster = ({ figures: [near, plain] }: Kept): Figure => (scoreOf(near) >= scoreOf(plain) ? near : plain)
+/** A mix runs with near copies and without, and the faster one counts. */
+const ours = ({ figures: [first, second] }: Kept): Figure =>
+  second?.label === 'no near' && scoreOf(second) > scoreOf(first) ? second : first
 const listed = ({ comparisons, figures }: Kept): string =>
   comparisons.length > 0
     ? comparisons.map((each) => `${each.label} ${withPeer(each)}`).join('; ')
     : figures.map((figure) => `${show(scoreOf(figure))} ${figure.unit}`).join('; ')
 
-function losses(results: Kept[]): string {
-  const lost = results.flatMap(({ name, comparisons }) => {
-    const [worst] = comparisons.filter(isLost).toSorted((a, b) => a.value - b.value)
-    const what = worst?.label.match(/latency|rate/) ? ` in ${worst.label}` : ''
-    return worst ? `\`${name}\` (${show(worst.value)}× ${worst.peer}${what})` : []
-  })
-  return lost.length > 0
-    ? `A peer is ahead in these cases, each given at its worst: ${lost.join(', ')}.`
-    : 'No peer is ahead in any case.'
-}
-
 /** The text between each pair of markers on the page. */
 export function sections(results: Kept[]): Record<string, string> {
-  const groups = Object.entries(GROUPS).map(([group, cases]): [string, Kept[]] => [
-    group,
-    results.filter(({ name }) => cases.some((each) => each.name === name)),
-  ])
-  const { speed, mixes, calls, values, growth, other } = Object.fromEntries(groups)
-  const namesUnder = (text: string) =>
-    groups.flatMap(([group, all]) => {
-      const names = all.filter(({ conditions }) => conditions === text).map(({ name }) => name)
-      return names.length > 0 && names.length === all.length ? group : names
-    })
-  const conditions = [...new Set(results.map((result) => result.conditions))]
-  const ratios = (...labels: string[]): Columns =>
-    Object.fromEntries(labels.map((label) => [label, (result) => amount(comparisonOf(result, label))]))
+  const { speed, mixes, calls, values, growth, other } = Object.fromEntries(
+    Object.entries(GROUPS).map(([group, cases]) => [
+      group,
+      results.filter(({ name }) => cases.some((each) => each.name === name)),
+    ]),
+  )
+  const ratio = (label: string) => (result: Kept) => amount(comparisonOf(result, label))
+  const peer = (result: Kept) => result.comparisons[0]?.peer ?? ''
+  const first = (result: Kept) => amount(result.comparisons[0])
   const heap = { 'Heap bytes a call': pair('heap B/op') }
-  const redis = { 'Redis µs a call': pair('Redis µs/op'), 'Bytes an entry': pair('B/entry') }
+  const entry = { 'Bytes an entry': pair('B/entry') }
+  const costs = { ...heap, 'Redis µs a call': pair('Redis µs/op'), ...entry }
   return {
-    conditions: conditions
-      .map((text) => (conditions.length > 1 ? `For \`${namesUnder(text).join('`, `')}\`: ${text}` : text))
-      .join('\n'),
-    speed: table(speed, {
-      'Calls a second': ({ figures }) => show(scoreOf(figures[0])),
-      'Ratio (target), peer': ({ comparisons }) => comparisons.map(withPeer).join('; '),
-      Bare: overPeer('bare'),
-      'Median ms': pair('ms p50'),
-      'p99 ms': pair('ms p99'),
-      ...heap,
-      ...redis,
-    }),
+    // The commit stays in results.jsonl.
+    conditions: [...new Set(results.map(({ conditions }) => conditions.replace(/^Commit \w+/, 'Measured')))].join('\n'),
+    speed: table(speed, { 'Calls a second': ({ figures }) => show(scoreOf(figures[0])), Peer: peer, Ratio: first }),
     mixes: table(mixes, {
-      'Calls a second': (result) => show(scoreOf(faster(result))),
-      'Ratio (target), peer': (result) => withPeer(comparisonOf(result, 'rate')),
+      'Fastest peer': peer,
+      'With `invalidate`': ratio('rate'),
+      'With `write`': ratio('rate with write'),
+      "Peer's stale reads": (result) => `${show(detailOf(peerOf(result), '% stale'))}%`,
+    }),
+    latency: table(
+      [...speed, ...mixes].filter((result) => !Number.isNaN(detailOf(result.figures[0], 'ms p50'))),
+      {
+        'Median ms': pair('ms p50'),
+        'p99 ms': pair('ms p99'),
+      },
+    ),
+    references: table(mixes, {
       'Without near': (result) => withPeer(comparisonOf(result, 'rate without near')),
-      'Near on / off': (result) => amount(comparisonOf(result, 'near on / off')),
-      'With write': (result) => amount(comparisonOf(result, 'rate with write')),
       Bare: overPeer('bare'),
       Coherent: overPeer('coherent'),
       Limit: overPeer('limit'),
-      'Median ms': pair('ms p50', faster),
-      "Peer's p99 over ours": (result) => amount(comparisonOf(result, 'p99 latency')),
-      '% stale': pair('% stale', faster),
     }),
     calls: table(calls, {
-      Peer: (result) => peerOf(result)?.label ?? '',
-      ...ratios('ioredis', 'node-redis', 'iovalkey'),
-      ...heap,
-      ...redis,
+      Peer: peer,
+      ...Object.fromEntries(['ioredis', 'node-redis', 'iovalkey'].map((client) => [client, ratio(client)])),
     }),
-    values: table(values, {
-      'Ratio, peer': ({ comparisons }) => withPeer(comparisons[0]),
-      ...heap,
-      'Bytes an entry': pair('B/entry'),
-    }),
-    growth: table(growth, { 'Result (target)': listed }),
-    other: table(other, { 'Result (target)': listed }),
-    losses: losses(results),
+    costs: table([...speed, ...calls], costs),
+    values: table(values, { Peer: peer, Ratio: first, ...heap, ...entry }),
+    growth: table(growth, { Result: listed }),
+    other: table(other, { Result: listed }),
   }
 }

@@ -1,16 +1,14 @@
 import { readFileSync, writeFileSync } from 'node:fs'
-import { chart } from './chart.ts'
 import { readResults } from './results.ts'
 import { sections } from './tables.ts'
 
 const PAGE = new URL('../../docs/performance.md', import.meta.url)
 const FURTHER = new URL('../README.md', import.meta.url)
-const CHART = new URL('../../docs/performance.svg', import.meta.url)
 
 export function writePage(): void {
   const results = readResults()
   for (const [name, text] of Object.entries(sections(results))) {
-    const file = ['calls', 'values', 'growth', 'other'].includes(name) ? FURTHER : PAGE
+    const file = ['conditions', 'speed', 'mixes'].includes(name) ? PAGE : FURTHER
     const page = readFileSync(file, 'utf8')
     const between = new RegExp(`(?<=<!-- ${name} -->\n).*?(?=<!-- /${name} -->)`, 's')
     if (!between.test(page))
@@ -20,9 +18,4 @@ export function writePage(): void {
       page.replace(between, () => text && `${text}\n`),
     )
   }
-
-  const bars = results.flatMap(({ title, comparisons: [first] }) =>
-    first?.peer && first.atLeast ? { ...first, title } : [],
-  )
-  writeFileSync(CHART, chart(bars))
 }

@@ -1,4 +1,4 @@
-// The query cache against plain pg. Arguments keep the cases whose names match one of them; see docs/sql.md.
+// The query cache against plain pg. Arguments keep the cases whose names match one of them; see docs/performance.md.
 import { parseArgs } from 'node:util'
 import { TABLES } from '../../test/sql/orms/apps.ts'
 import { startPostgres } from '../../test/support/postgres.ts'
