@@ -25,6 +25,7 @@ const MAY_IMPORT = {
   ...Object.fromEntries(LAYERS.map((folder, index) => [folder, LAYERS.slice(0, index)])),
   ...Object.fromEntries(EXTENSIONS.map((folder) => [folder, OPEN_TO_ALL])),
   feeds: [...OPEN_TO_ALL, 'stores'],
+  features: [...LAYERS, 'local'],
   local: ['base'],
   sql: [...OPEN_TO_ALL, 'local', 'feeds'],
   stores: OPEN_TO_ALL,

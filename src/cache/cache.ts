@@ -56,7 +56,6 @@ export function buildCache(options: CacheOptions, runtime: Runtime, makers: Feat
     watermarks,
     owner: undefined,
     suitsScope: (context, scope) => scopes?.suits(context, scope) === true,
-    mark: near.mark,
     refresh: (request, token) => features.refresh(request, token),
     rescue: (request, error) => features.rescue(request, error),
     tracer: undefined,
@@ -146,7 +145,7 @@ export function buildCache(options: CacheOptions, runtime: Runtime, makers: Feat
       registry.close()
       try {
         if (core.beforeClose.size > 0) await Promise.allSettled([...core.beforeClose].map((step) => step()))
-        await Promise.all([reader.loads.filler.drain(), writer.drain()])
+        await Promise.all([reader.filler.drain(), writer.drain()])
       } finally {
         await near.close()
         client.session.close()

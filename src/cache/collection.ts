@@ -159,9 +159,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
 
   warm(ids: Iterable<unknown> | AsyncIterable<unknown>, options: WarmOptions = {}): Promise<WarmProgress> {
     const { runtime, reader } = this.#core
-    return warm(runtime, (id, signal) => this.get(id, { signal }), ids, options).finally(() =>
-      reader.loads.filler.drain(),
-    )
+    return warm(runtime, (id, signal) => this.get(id, { signal }), ids, options).finally(() => reader.filler.drain())
   }
 
   async hotIds(): Promise<unknown[]> {
@@ -211,7 +209,6 @@ export class CacheCollection implements Collection<unknown, unknown> {
     stats.nearHits++
     if (policy.sample > 0 && this.#core.runtime.random() < policy.sample)
       this.state.seams.onHit?.(this.#unawaited(policy, id, name, scope))
-    if (copy.beginReload) this.#reload(this.#unawaited(policy, id, name, scope), copy.beginReload())
     return copy
   }
 
@@ -229,10 +226,6 @@ export class CacheCollection implements Collection<unknown, unknown> {
     const { parts } = this.#core
     const load = parts.runtime.loads.noteRead() as ParentLoad | undefined
     return load?.admits(parts) ? load : undefined
-  }
-
-  #reload(hit: Request, ended: () => void): void {
-    this.#core.reader.submitAll([hit.again('reload', ended, ended, hit.caller?.context)])
   }
 
   #unawaited(
@@ -321,7 +314,6 @@ export class CacheCollection implements Collection<unknown, unknown> {
     let request: Request | undefined
     const result = new Promise((resolve, reject) => {
       request = this.#request(policy, id, text, this.#caller(policy, parent, resolve, reject, scope), 0)
-      request.mayAbort = signal !== undefined
       this.#core.reader.submit(request)
     })
     return signal ? abortable(result, signal, () => request?.abort(signal.reason)) : result
@@ -355,7 +347,6 @@ export class CacheCollection implements Collection<unknown, unknown> {
       this.#core.reader.submitAll(requests)
     })
     if (!signal) return result
-    for (const request of requests) request.mayAbort = true
     return abortable(result, signal, () => {
       for (const request of requests) request.abort(signal.reason)
     })

@@ -38,7 +38,6 @@ export interface Core {
 
 export interface Near extends Holders {
   readonly holdsLease: boolean
-  mark(): number
   /** Makes room for a collection's copies, and this process a holder. */
   copies(state: State, maxBytes: number): NearCopies
   stopHolding(): Promise<void>

@@ -32,7 +32,8 @@ export function extend(cache: Cache, internals: Internals, keyPolicies: KeyPolic
 
   function defineEntries(name: string, { feed, scope = false, ...options }: EntriesOptions = {}): Entries {
     const { nearBytes, frozen, shape, optsOutOfScope } = parsePolicy({ ...options, scope, ttl: 1 }, name, settings)
-    const policies = new KeyPolicies(settings, { nearBytes, frozen, shape, optsOutOfScope })
+    // An extension's loader may make up a value, on which all processes must agree.
+    const policies = new KeyPolicies(settings, { nearBytes, frozen, shape, optsOutOfScope, mayReloadLocally: false })
     if (feed) parts.watermarks.expectsFeeds = true
     const collection = registry.define(name, policies.forFinding, feed ? [feed] : [])
     collection.state.hasTags = true
@@ -164,7 +165,8 @@ function entriesOf(
         return Promise.reject(error)
       }
     },
-    async fill(key, value, options) {
+    async replace(key, value, options) {
+      await internals.writer.invalidateAll(collection.targets(key).map((target) => ({ ...target, isReplaced: true })))
       // A read that acts on being overtaken is answered only once its fill has ended.
       await entries
         .get(key, () => value, { ...options, onOvertaken: 'throw' })

@@ -127,8 +127,8 @@ export interface Entries {
   findNear(key: unknown): unknown
   /** As `getOrLoad`: one process loads and the others wait. `load` runs in this caller's context. */
   get<V>(key: unknown, load: (context: LoadContext) => V | PromiseLike<V>, options: KeyOptions<V>): Promise<V>
-  /** Gives a missing entry this value, unless a write overtakes it. Once it resolves, other processes find the value. */
-  fill<V>(key: unknown, value: V, options: KeyOptions<V>): Promise<void>
+  /** Invalidates the entry and gives it this value, unless a write overtakes it. Other processes then find the value. */
+  replace<V>(key: unknown, value: V, options: KeyOptions<V>): Promise<void>
   /** The entry that a read would be served, without loading. An entry that lacks one of `tags` does not count. */
   find(key: unknown, tags?: readonly string[]): Promise<Found | undefined>
   /** As `find`, but past any near copy. A split load's fill leaves those in place, and this replaces them. */

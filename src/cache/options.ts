@@ -105,7 +105,7 @@ export function collectionPolicy(name: string, options: AnyCollectionOptions, se
 
 export function parsePolicy(options: AnyCollectionOptions, owner: string, settings: CacheSettings): Policy {
   const { ttl = settings.ttl, notFoundTtl, dependsOn, maxLag, holdOff } = options
-  return {
+  const policy: Omit<Policy, 'mayReloadLocally'> = {
     load: optionalFunction(options.load, `load of ${owner}`),
     loadMany: optionalFunction(options.loadMany, `loadMany of ${owner}`),
     isInline: false,
@@ -135,6 +135,10 @@ export function parsePolicy(options: AnyCollectionOptions, owner: string, settin
     equals: optionalFunction(options.equals as Policy['equals'], `equals of ${owner}`),
     filter: options.filter === undefined ? undefined : filterPolicy(options.filter, `filter of ${owner}`),
   }
+  const hasWindow = policy.staleWhileRevalidateMs + policy.staleIfErrorMs + policy.refreshAheadMs > 0
+  // The store dates writes for replicas, compares row versions, and keeps what a window serves.
+  const needsStore = policy.tracksWrites || policy.rowVersion || hasWindow || policy.onOvertaken !== 'return'
+  return { ...policy, mayReloadLocally: !needsStore }
 }
 
 function optionalDuration(duration: Duration | undefined, what: string): number {

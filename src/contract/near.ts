@@ -65,12 +65,12 @@ export interface Notice {
   readonly effects?: readonly Effect[] | undefined
 }
 
-/** One of the signs below. `PLACED` and `LIFTED` are followed by the guard's token. */
+/** One of the signs below, followed by the token of the guard that was placed or removed, if any. */
 export type Effect = string
 export const UNGUARDED = '='
 export const PLACED = '+'
 export const LIFTED = '-'
-/** The store may have a new value, so a holder should look there. */
+/** Like `LIFTED` or `UNGUARDED`, but the store is given the new value, so a holder should look there. */
 export const REPLACED = '?'
 
 /** A near cache's confirmation that it has applied a notice. */

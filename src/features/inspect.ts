@@ -21,7 +21,7 @@ interface Viewpoint {
 }
 
 export async function readRecords({ parts: { client }, reader }: Core, key: string): Promise<EntryRecord[]> {
-  await Promise.all([client.prepare(), reader.loads.filler.drain()])
+  await Promise.all([client.prepare(), reader.filler.drain()])
   return client.call(client.shardOfEntry(key), (store) => store.inspect(key))
 }
 

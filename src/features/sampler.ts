@@ -47,7 +47,7 @@ export class Sampler {
   readonly offer = (hit: Request): void => {
     const { runtime } = this.#core
     if (hit.isPrivate || this.#underWay.has(hit.key) || this.#underWay.size >= MAX_SUSPECTS) return
-    const lookup = hit.again('sample', ignore, ignore, hit.caller?.context)
+    const lookup = hit.sample(ignore, ignore)
     // At random, or an application that reads in a fixed order would have the same ids checked every time.
     const at = this.#waiting.length < MAX_WAITING ? this.#waiting.length : Math.floor(runtime.random() * MAX_WAITING)
     this.#underWay.delete(this.#waiting[at]?.key)
@@ -127,7 +127,7 @@ export class Sampler {
     if (feed === 'awaited') return this.#confirmLater(lookup, before, suspectedAt)
     const core = this.#core
     // A loader that came with its call may only run again if that call asked for samples.
-    const mayReload = !lookup.policy.isInline || lookup.purpose === 'sample'
+    const mayReload = !lookup.policy.isInline || lookup.purpose === 'background'
     const reload = mayReload ? () => loadAfresh(core, lookup) : undefined
     this.#state.stats.stale++
     const [mismatch] = await Promise.all([

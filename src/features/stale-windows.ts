@@ -25,7 +25,7 @@ export function refresher({ runtime, reader, parts: { client } }: Core): (hit: R
       const problem = `A background refresh of ${JSON.stringify(hit.state.name)} failed.`
       client.report(new UnstaleError('REFRESH_FAILED', problem, 'A later hit tries again; check the loader.', cause))
     }
-    const request = hit.again('refresh', ended, failed, hit.caller?.context)
+    const request = hit.again('background', ended, failed, hit.caller?.context)
     request.rejected = token
     batcher.add(request, undefined)
   }

@@ -3,10 +3,10 @@ import { kindOf, UnstaleError } from '../base/errors.ts'
 import { idText } from '../base/ids.ts'
 import { scoped } from '../base/scope.ts'
 import { foldUuids } from '../base/uuids.ts'
-import type { SharedLoad } from './shared-load.ts'
+import type { Load } from './loads.ts'
 
 /** The values that `loadMany` returned, in the order of its loads. */
-export function inOrder(loads: readonly SharedLoad[], result: unknown): unknown[] {
+export function inOrder(loads: readonly Load[], result: unknown): unknown[] {
   const { policy, state, scope } = loads[0].first
   const refuse = (problem: string, remedy: string): UnstaleError =>
     new UnstaleError('BAD_LOADER_RESULT', `loadMany of ${JSON.stringify(state.name)} returned ${problem}.`, remedy)
@@ -33,7 +33,7 @@ export function inOrder(loads: readonly SharedLoad[], result: unknown): unknown[
 }
 
 /** Whether a call for several callers may have failed through one caller's id, so that its halves are worth trying. */
-export function mayBeOneIdsFault(loads: readonly SharedLoad[], error: unknown): boolean {
+export function mayBeOneIdsFault(loads: readonly Load[], error: unknown): boolean {
   if (loads.length < 2 || isOutage(error)) return false
   const callers = new Set(loads.flatMap(({ everyone }) => everyone.map(({ caller }) => caller)))
   callers.delete(undefined)

@@ -34,6 +34,8 @@ export interface Draft {
   readonly names: Names
   /** Undefined if it must not be stored. */
   readonly data: Buffer | undefined
+  /** Undefined if it must not be kept anywhere. */
+  readonly encodedBytes: number | undefined
   /** 0 for a value that is not to be kept. */
   readonly ttlMs: number
   readonly keptMs: number
@@ -67,16 +69,16 @@ export function draftEntry(parts: Parts, request: Request, result: unknown, read
   }
   const obstacle = dependencies.hasTooMany ? TOO_MANY_TAGS : read.obstacle
   if (obstacle) reportUnstored(client, state, obstacle)
-  const isStorable = !isTooLarge && !isSpoiled && generation > 0
-  const rowVersion = versionOf(policy, result)
+  const isFit = !isTooLarge && !isSpoiled
   return {
     value,
     dependencies,
     names,
-    data: isStorable ? data : undefined,
+    data: isFit && generation > 0 ? data : undefined,
+    encodedBytes: isFit ? data.length : undefined,
     ttlMs,
     keptMs: ttlMs + windowMs,
-    rowVersion,
+    rowVersion: policy.rowVersion && versionOf(policy, result),
   }
 }
 

@@ -8,22 +8,23 @@ import { Batcher, weightOf } from '../transport/batcher.ts'
 import { ignoreFault, type Shard } from '../transport/client.ts'
 import { type Draft, draftEntry, sealDraft } from './draft.ts'
 import { dueTime, hasDeclaredTags } from './fitness.ts'
+import type { Load, Loads } from './loads.ts'
+import { type KeptCopy, type NearValue, NO_MARK } from './near-copies.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
-import type { SharedLoad } from './shared-load.ts'
 
 const MAX_RETRIES = 3
 
 type Outcome = 'stored' | 'overtaken' | 'unknown'
 
 interface Loaded {
-  readonly load: SharedLoad
+  readonly load: Load
   readonly draft: Draft
   /** The near cache's mark from before the tags were checked. */
   readonly mark: number
   /** Makes a copy for each taker. Undefined if there is only one. */
   readonly give: Copier | undefined
-  isKeptNear: boolean
+  nearCopy: KeptCopy | undefined
 }
 
 interface PendingFill extends Fill {
@@ -31,34 +32,28 @@ interface PendingFill extends Fill {
   readonly loaded: Loaded | undefined
 }
 
-/** The earlier steps of a read, which the end of a load sends requests back to. */
-export interface Earlier {
-  readAgain(request: Request): void
-  /** Undefined if nobody is waiting behind the load. */
-  showLease(load: SharedLoad): Promise<void> | undefined
-}
-
 export class Filler {
   /** Loads whose callers have their result, and whose fill has not ended. */
   answeredEarly = 0
   readonly #parts: Parts
-  readonly #earlier: Earlier
-  readonly #endLoad: (load: SharedLoad) => void
+  readonly #loads: Loads
+  readonly #readAgain: (request: Request) => void
   readonly #fills: Batcher<PendingFill, Shard>
   readonly #onDrained: (() => void)[] = []
 
-  constructor(parts: Parts, earlier: Earlier, endLoad: (load: SharedLoad) => void) {
+  constructor(parts: Parts, loads: Loads, readAgain: (request: Request) => void) {
     this.#parts = parts
-    this.#earlier = earlier
-    this.#endLoad = endLoad
+    this.#loads = loads
+    this.#readAgain = readAgain
     this.#fills = new Batcher(parts.client, this.#send, { isEager: !parts.client.isEmbedded })
   }
 
-  loaded(load: SharedLoad, result: unknown, dependencies: Dependencies): void {
-    const { client, codec } = this.#parts
-    const { first, lease, requests, lateJoiners } = load
+  loaded(load: Load, result: unknown, dependencies: Dependencies): void {
+    const { client, codec, runtime } = this.#parts
+    const { first, lease, requests, followers } = load
     const { policy, state } = first
-    load.stage = 'filling'
+    load.stage = 'storing'
+    state.near?.noteLoad(first, runtime.now() - load.startedAt)
     let loaded: Loaded
     try {
       const origin = {
@@ -67,13 +62,13 @@ export class Filler {
         generation: lease?.generation ?? 0,
       }
       const draft = draftEntry(this.#parts, first, result, dependencies, origin)
-      const isShared = policy.nearBytes > 0 || policy.frozen || lateJoiners || requests.length > 1 || first.onLoaded
+      const isShared = policy.nearBytes > 0 || policy.frozen || followers || requests.length > 1 || first.onLoaded
       loaded = {
         load,
         draft,
-        mark: this.#parts.mark(),
+        mark: state.near?.mark() ?? NO_MARK,
         give: isShared ? codec.share(draft.value, policy.frozen) : undefined,
-        isKeptNear: false,
+        nearCopy: undefined,
       }
     } catch (error) {
       state.stats.errors++
@@ -81,6 +76,11 @@ export class Filler {
       return
     }
     const { draft } = loaded
+    if (load.isLocal) {
+      loaded.nearCopy = state.near?.keepReloaded(first, nearValueOf(loaded), draft.dependencies)
+      this.#finish(loaded, loaded.nearCopy ? 'stored' : 'unknown')
+      return
+    }
     const needsFence = draft.names.tags.length > 0 || state.seams.afterLoad
     if (!draft.data && !(lease && state.seams.afterLoad)) {
       this.#giveUp(loaded, 'unknown')
@@ -93,9 +93,7 @@ export class Filler {
       // The fill then shares a write to the socket with the caller's next call.
       this.#fills.gather()
     }
-    const showing = draft.ttlMs === 0 ? this.#earlier.showLease(load) : undefined
-    if (showing) void showing.then(() => this.#fence(loaded))
-    else if (needsFence) void this.#fence(loaded)
+    if (needsFence) void this.#fence(loaded)
     else this.#fill(loaded)
     if (load.isAnswered) this.#answerEarly(loaded)
   }
@@ -105,9 +103,9 @@ export class Filler {
     this.#fills.flush()
   }
 
-  failed(load: SharedLoad, error: unknown): void {
+  failed(load: Load, error: unknown): void {
     this.#release(load)
-    this.#endLoad(load)
+    this.#loads.end(load)
     for (const request of load.everyone) {
       if (request.policy.staleIfErrorMs > 0 && !request.isSettled) this.#parts.rescue(request, error)
       else request.reject(error)
@@ -123,17 +121,17 @@ export class Filler {
   #answerEarly(loaded: Loaded): void {
     const { load, draft } = loaded
     // Without tags, all that the fill could say is that the id was invalidated, and a notice says that too.
-    if (load.lease && draft.names.tags.length === 0) loaded.isKeptNear = this.#keepNear(loaded, load.lease.mark)
+    if (load.lease && draft.names.tags.length === 0) this.#keepNear(loaded, load.lease.mark)
     for (const request of load.requests) this.#answer(request, loaded, 'stored')
-    for (const request of load.lateJoiners ?? [])
-      if (takesAnyOutcome(request) && this.#suitsLateJoiner(request, loaded, 'unknown'))
+    for (const request of load.followers ?? [])
+      if (takesAnyOutcome(request) && this.#suitsFollower(request, loaded, 'unknown'))
         this.#answer(request, loaded, 'stored')
   }
 
   async #fence(loaded: Loaded): Promise<void> {
-    const { load, draft, mark } = loaded
+    const { load, draft } = loaded
     const { state, policy } = load.first
-    if (policy.nearBytes > 0) state.near?.want(load.first, draft.names, mark, mark)
+    if (policy.nearBytes > 0) state.near?.want(load.first, draft.names)
     const outcome = await sealDraft(this.#parts, state, draft)
     const verdict = state.seams.afterLoad?.(load, draft.names.tags, outcome === 'sealed') ?? 'keep'
     if (verdict === 'again') this.#loadAgain(load)
@@ -167,20 +165,20 @@ export class Filler {
     else this.#finish(loaded, outcome)
   }
 
-  #release({ key, shape, lease }: SharedLoad, drops = false): void {
+  #release({ key, shape, lease }: Load, drops = false): void {
     if (!lease) return
     const fill = { key, shape, token: lease.token, data: undefined, version: undefined, ttlMs: 0, handoff: drops }
     this.#fills.add({ ...fill, loaded: undefined }, this.#parts.client.shardOfEntry(key))
   }
 
   /** The loader may have read a replica that lacks a write which only the value's tags reveal. */
-  #loadAgain(load: SharedLoad): void {
+  #loadAgain(load: Load): void {
     this.#release(load)
-    this.#endLoad(load)
+    this.#loads.end(load)
     for (const request of load.everyone) {
       request.needsPrimary = true
-      if (request.purpose === 'refresh') request.resolve(undefined)
-      else this.#earlier.readAgain(request)
+      if (request.purpose === 'background') request.resolve(undefined)
+      else this.#readAgain(request)
     }
   }
 
@@ -205,60 +203,42 @@ export class Filler {
   #finish(loaded: Loaded, outcome: Outcome): void {
     const { load } = loaded
     if (outcome === 'overtaken') load.first.state.stats.refusedFills++
-    if (outcome === 'stored' && !loaded.isKeptNear) this.#keepNear(loaded, loaded.mark)
-    this.#endLoad(load)
+    if (/* @stored-near */ outcome === 'stored' && !loaded.nearCopy) this.#keepNear(loaded, loaded.mark)
+    this.#loads.end(load)
     if (!load.isAnswered) for (const request of load.requests) this.#answer(request, loaded, outcome)
     else if (--this.answeredEarly === 0) for (const resolve of this.#onDrained.splice(0)) resolve()
-    for (const request of load.lateJoiners ?? []) {
+    for (const request of load.followers ?? []) {
       if (request.isSettled) continue
-      if (this.#suitsLateJoiner(request, loaded, outcome)) this.#answer(request, loaded, outcome)
+      if (this.#suitsFollower(request, loaded, outcome)) this.#answer(request, loaded, outcome)
       else {
-        request.turns++
-        this.#earlier.readAgain(request)
+        if (request.mayShare) request.turns++
+        this.#readAgain(request)
       }
     }
   }
 
   /** `mark` is from before the store last showed the lease to be standing. */
-  #keepNear({ load: { first, lease }, draft: { data, names, ttlMs, value }, give }: Loaded, mark: number): boolean {
-    const { near } = first.state
-    if (!near || !give || !lease || !data || ttlMs === 0 || first.policy.nearBytes === 0) return false
-    if (!near.want(first, names, mark, lease.mark)) return false
-    const loadedAt = lease.askedAt
-    const expiresAt = dueTime(first.policy, { loadedAt, expiresAt: loadedAt + ttlMs })
-    near.keep(first, {
-      give,
-      names,
-      encodedBytes: data.length,
-      value,
-      loadedAt,
-      expiresAt,
-      mark: lease.mark,
-      token: lease.token,
-    })
-    return true
+  #keepNear(loaded: Loaded, mark: number): void {
+    const { first, lease } = loaded.load
+    const value = first.state.near && nearValueOf(loaded)
+    if (value && lease) loaded.nearCopy = first.state.near?.keep(first, value, mark, lease.mark)
   }
 
-  /** The lease speaks for the id alone: a tag or a clear may have come between the load's start and this call. */
-  #suitsLateJoiner(request: Request, { load, draft }: Loaded, outcome: Outcome): boolean {
+  /** A claim speaks for the id and its collection: a tag may have been invalidated before this reader came. */
+  #suitsFollower(request: Request, { load, draft }: Loaded, outcome: Outcome): boolean {
     const { runtime, watermarks } = this.#parts
     const { dependencies, names, ttlMs, value } = draft
     const now = runtime.now()
     const isFenced = outcome === 'stored' || !(dependencies.tags || dependencies.isSpoiled)
     const isAlive = (ttlMs === 0 || now < load.startedAt + ttlMs) && now <= watermarks.coveredUntil(names.feeds)
     try {
-      return (
-        isFenced &&
-        isAlive &&
-        request.seenGeneration === load.lease?.generation &&
-        hasDeclaredTags(request, value, names)
-      )
+      return request.mayShare && isFenced && isAlive && hasDeclaredTags(request, value, names)
     } catch {
       return false
     }
   }
 
-  #answer(request: Request, { load, draft, give }: Loaded, outcome: Outcome): void {
+  #answer(request: Request, { load, draft, give, nearCopy }: Loaded, outcome: Outcome): void {
     const onOvertaken = outcome === 'overtaken' && request.purpose === 'read' ? request.policy.onOvertaken : 'return'
     if (onOvertaken === 'throw') {
       const problem = `A write overtook a load of ${JSON.stringify(request.state.name)}.`
@@ -266,13 +246,17 @@ export class Filler {
       return
     }
     if (onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) {
-      this.#earlier.readAgain(request)
+      this.#readAgain(request)
       return
     }
-    const outer = request.passOn()
-    outer?.include(draft.dependencies)
-    outer?.endBy(draft.ttlMs > 0 && load.lease ? load.lease.askedAt + draft.ttlMs : Number.NEGATIVE_INFINITY)
-    if (outcome !== 'stored') outer?.doNotStore()
+    const outer = request.caller?.parent?.dependencies
+    if (outer && load.isLocal && nearCopy) /* @pass-on-reload */ request.state.near?.passOn(nearCopy, outer)
+    else if (outer) {
+      request.passOn()
+      /* @pass-on-miss */ outer.include(draft.dependencies)
+      outer.endBy(draft.ttlMs > 0 && load.lease ? load.lease.askedAt + draft.ttlMs : Number.NEGATIVE_INFINITY)
+      if (outcome !== 'stored') /* @unstored-inner */ outer.doNotStore()
+    }
     if (!give) request.resolve(draft.value)
     else
       request.resolveWith(() => {
@@ -282,8 +266,16 @@ export class Filler {
   }
 }
 
-const takesAnyOutcome = ({ policy, purpose }: Request): boolean =>
-  purpose === 'reload' || (purpose === 'read' && policy.onOvertaken === 'return')
+function nearValueOf({ load, draft, give }: Loaded): NearValue | undefined {
+  const { names, encodedBytes, ttlMs, value } = draft
+  const { policy } = load.first
+  if (!give || encodedBytes === undefined || ttlMs === 0 || policy.nearBytes === 0) return undefined
+  const loadedAt = load.lease?.askedAt ?? load.startedAt
+  const expiresAt = dueTime(policy, { loadedAt, expiresAt: loadedAt + ttlMs })
+  return { give, names, encodedBytes, value, loadedAt, expiresAt, token: load.lease?.token ?? '' }
+}
+
+const takesAnyOutcome = ({ policy, purpose }: Request): boolean => purpose === 'read' && policy.onOvertaken === 'return'
 
 const actsOnOvertaking = ({ loaded }: PendingFill): boolean =>
   loaded !== undefined && loaded.load.first.policy.onOvertaken !== 'return'

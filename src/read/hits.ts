@@ -6,9 +6,8 @@ import type { Stored } from '../contract/entries.ts'
 import { readEntries, type TrustedGenerations, Versions } from '../tags/versions.ts'
 import { isLocal } from '../tags/watermarks.ts'
 import { WRITE_WEIGHT, weightOf } from '../transport/batcher.ts'
-import { isOrdinary } from './crowds.ts'
 import { copySuitsCall, dueTime, lifeOf, suitsReader } from './fitness.ts'
-import { valueOfCopy } from './near-copies.ts'
+import { NO_MARK, valueOfCopy } from './near-copies.ts'
 import type { Parts } from './parts.ts'
 import type { Request, Sighting } from './request.ts'
 
@@ -24,6 +23,12 @@ export interface Exchange {
   /** The near cache's mark from before it. */
   readonly mark: number
   answeredAt: number
+}
+
+interface Found {
+  readonly group: readonly Request[]
+  readonly stored: Stored
+  readonly names: Names
 }
 
 export class Hits {
@@ -42,8 +47,11 @@ export class Hits {
   /** Says whether a near copy has answered the request. */
   serveNear(request: Request): boolean {
     const { state, policy } = request
-    const copy = policy.nearBytes > 0 && isOrdinary(request) && state.near?.find(request.idText)
+    const copy =
+      policy.nearBytes > 0 && request.purpose === 'read' && !request.isSettled && state.near?.find(request.idText)
     if (!copy || (policy.isInline && !copySuitsCall(request, copy, this.#parts.runtime.now()))) return false
+    const outer = request.caller?.parent?.dependencies
+    if (outer) /* @pass-on-late-copy */ state.near?.passOn(copy, outer)
     if (this.#countHit(request)) state.stats.nearHits++
     request.resolveWith(() => valueOfCopy(copy))
     return true
@@ -55,6 +63,7 @@ export class Hits {
     const mayTrust = client.layout?.isSharded && !requests.some(({ state, caller }) => state.near || caller?.parent)
     const versions = new Versions(client, mayTrust ? this.#trusted : undefined)
     let last = ''
+    let mark = NO_MARK
     for (const request of requests) {
       const { state } = request
       request.generation = state.generation(client.partitionOf(request.key))
@@ -62,32 +71,35 @@ export class Hits {
       last = request.generation
       const names = (state.hasTags && this.#remembered.get(request.name)) || NO_NAMES
       for (const tag of names.tags) versions.want(tag)
-      if (request.policy.nearBytes > 0 && request.purpose !== 'look') state.near?.expect(request, names)
+      if (!state.near || request.policy.nearBytes === 0 || request.purpose === 'look') continue
+      state.near.want(request, names)
+      mark = state.near.mark()
     }
-    return { sentAt: versions.sentAt, versions, mark: this.#parts.mark(), answeredAt: 0 }
+    return { sentAt: versions.sentAt, versions, mark, answeredAt: 0 }
   }
 
-  /** Answers each request whose stored value is valid, and notes the other values as rejected. */
+  /** Answers each group of like requests whose stored value is valid, and notes the other values as rejected. */
   serve(
-    requests: readonly Request[],
+    groups: readonly Request[][],
     found: readonly (Stored | null | undefined)[],
     exchange: Exchange,
   ): Promise<void> | undefined {
     const { runtime, watermarks } = this.#parts
     exchange.answeredAt = runtime.now()
-    let later: { request: Request; stored: Stored; names: Names }[] | undefined
+    let later: Found[] | undefined
     let isFeedBehind = false
-    for (let index = 0; index < requests.length; index++) {
-      const request = requests[index]
+    for (let index = 0; index < groups.length; index++) {
+      const group = groups[index]
+      const request = group[0]
       const stored = found[index]
       const { state } = request
       if (stored === null) state.readWeight = WRITE_WEIGHT
-      if (!stored || request.isSettled) continue
+      if (!stored) continue
       state.readWeight = weightOf(stored.data)
       const expected = state.hasTags ? this.#remembered.peek(request.name) : undefined
       const names = readNames(stored.data, expected)
       if (!names || readGeneration(stored.data) !== exchange.versions.of(request.generation)) {
-        request.rejected = stored.token
+        reject(group, stored)
         continue
       }
       if (names !== NO_NAMES) {
@@ -97,20 +109,16 @@ export class Hits {
         isFeedBehind ||= exchange.answeredAt > watermarks.coveredUntil(names.feeds, exchange.versions.sentAt)
       }
       const isComplete = names === NO_NAMES || (exchange.versions.isComplete && !isFeedBehind)
-      if (isComplete && state.readWeight === 1) this.#answer(request, stored, names, exchange)
+      if (isComplete && state.readWeight === 1) this.#answer(group, stored, names, exchange)
       else {
         later ??= []
-        later.push({ request, stored, names })
+        later.push({ group, stored, names })
       }
     }
     return later && this.#serveLater(later, exchange, isFeedBehind)
   }
 
-  async #serveLater(
-    found: { request: Request; stored: Stored; names: Names }[],
-    exchange: Exchange,
-    isFeedBehind: boolean,
-  ): Promise<void> {
+  async #serveLater(found: Found[], exchange: Exchange, isFeedBehind: boolean): Promise<void> {
     const { runtime, watermarks, client } = this.#parts
     if (isFeedBehind) {
       const all = [...new Set(found.map(({ names }) => names))]
@@ -127,86 +135,71 @@ export class Hits {
       await exchange.versions.send([], readEntries)
       exchange.answeredAt = runtime.now()
     }
-    for (const { request, stored, names } of found) {
-      this.#answer(request, stored, names, exchange)
+    for (const { group, stored, names } of found) {
+      this.#answer(group, stored, names, exchange)
       // Its caller can then be done with a large value before the next is decoded, so that it dies young.
-      if (request.state.readWeight > 1) await undefined
+      if (group[0].state.readWeight > 1) await undefined
     }
   }
 
-  #answer(request: Request, stored: Stored, names: Names, exchange: Exchange): void {
-    const { state, policy, purpose } = request
+  #answer(group: readonly Request[], stored: Stored, names: Names, exchange: Exchange): void {
+    const [first] = group
+    const { state, policy, purpose } = first
     const { data } = stored
-    const { sentAt, answeredAt } = exchange
+    const { sentAt, answeredAt, mark } = exchange
     const windowMs = readWindow(data)
     const value =
-      purpose !== 'shadow' && this.#isCurrent(data, names, exchange) ? this.#open(request, data, names) : UNUSABLE
+      purpose !== 'shadow' && this.#isCurrent(data, names, exchange) ? this.#open(first, data, names) : UNUSABLE
     const life =
       value === UNUSABLE ? undefined : lifeOf(policy, value, data, sentAt + stored.ttlMs - windowMs, answeredAt)
     const graceMs = purpose === 'look' ? windowMs : Math.min(windowMs, policy.staleWhileRevalidateMs)
     if (!life || answeredAt >= life.expiresAt + graceMs) {
-      request.rejected = stored.token
+      reject(group, stored)
       return
     }
 
     const { loadedAt, expiresAt } = life
     const dueAt = dueTime(policy, life)
-    const near =
-      policy.nearBytes > 0 && purpose !== 'look' && answeredAt < dueAt && readTtl(data) > 0 ? state.near : undefined
-    const keeps = near?.want(request, names, exchange.mark, exchange.mark)
+    const isHandoff = readTtl(data) === 0
+    const near = policy.nearBytes > 0 && purpose !== 'look' && answeredAt < dueAt && !isHandoff ? state.near : undefined
     let give: Copier | undefined
     let own = value
     try {
-      give = keeps || policy.frozen || request.twins ? this.#parts.codec.share(value, policy.frozen) : undefined
+      give = near || policy.frozen || group.length > 1 ? this.#parts.codec.share(value, policy.frozen) : undefined
       if (give) own = give()
     } catch {
       // A custom type's `encode` may refuse what another release stored. The load that follows replaces it.
-      request.rejected = stored.token
+      reject(group, stored)
       return
     }
-    if (keeps && give)
-      near?.keep(request, {
-        give,
-        names,
-        encodedBytes: data.length,
-        value,
-        loadedAt,
-        expiresAt: dueAt,
-        mark: exchange.mark,
-        token: stored.token,
-      })
-    const dependencies = request.passOn()
-    if (dependencies) {
-      for (const tag of names.tags) dependencies.add(tag)
-      for (const feed of names.feeds) dependencies.dependOnFeed(feed)
-      dependencies.endBy(readTtl(data) > 0 ? expiresAt : Number.NEGATIVE_INFINITY)
-    }
-    if (this.#countHit(request)) state.missScore = Math.max(0, state.missScore - state.readWeight)
-    if (answeredAt >= dueAt && purpose === 'read') this.#parts.refresh(request, stored.token)
-    if (give && request.twins) {
-      for (const twin of request.twins) {
-        if (!twin.isSettled) this.#countHit(twin)
-        twin.resolveWith(give)
-      }
-      request.twins = undefined
-    }
-    if (!request.neverLoads) request.resolve(own)
-    else {
+    if (near && give) {
       const { token } = stored
-      request.resolve({
-        value: own,
-        token,
-        names,
-        ageMs: answeredAt - loadedAt,
-        leftMs: expiresAt - answeredAt,
-      } satisfies Sighting)
+      near.keep(first, { give, names, encodedBytes: data.length, value, loadedAt, expiresAt: dueAt, token }, mark, mark)
+    }
+    if (first.missedAt === undefined && purpose !== 'look')
+      state.missScore = Math.max(0, state.missScore - state.readWeight)
+    for (const request of group) {
+      if (request.isSettled) continue
+      const dependencies = request.passOn()
+      if (dependencies) {
+        for (const tag of names.tags) dependencies.add(tag)
+        for (const feed of names.feeds) dependencies.dependOnFeed(feed)
+        dependencies.endBy(isHandoff ? Number.NEGATIVE_INFINITY : /* @inner-expiry */ expiresAt)
+      }
+      this.#countHit(request)
+      if (answeredAt >= dueAt && purpose === 'read') this.#parts.refresh(request, stored.token)
+      if (request.neverLoads) {
+        const [ageMs, leftMs] = [answeredAt - loadedAt, expiresAt - answeredAt]
+        request.resolveWith((): Sighting => ({ value: give ? give() : own, token: stored.token, names, ageMs, leftMs }))
+      } else if (request === first) request.resolve(own)
+      else request.resolveWith(give as Copier)
     }
   }
 
   /** Says whether it counts as one. */
   #countHit(request: Request): boolean {
     const { state, policy, purpose } = request
-    if (request.missedAt !== undefined || purpose === 'look' || purpose === 'reload') return false
+    if (request.missedAt !== undefined || purpose === 'look') return false
     state.stats.hits++
     if (policy.sample > 0 && this.#parts.runtime.random() < policy.sample) state.seams.onHit?.(request)
     return true
@@ -230,4 +223,8 @@ export class Hits {
       return UNUSABLE
     }
   }
+}
+
+function reject(group: readonly Request[], { token }: Stored): void {
+  for (const request of group) request.rejected = token
 }

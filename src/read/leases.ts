@@ -2,13 +2,11 @@
 import { groupBy } from '../base/group.ts'
 import type { Stored } from '../contract/entries.ts'
 import { newCheck } from '../tags/fence.ts'
-import { type Crowds, foldTwins, isAnswered, unanswered } from './crowds.ts'
 import { breaksCycle } from './cycles.ts'
 import type { Exchange, Hits } from './hits.ts'
+import { LEASE_MS, Load, type Loads } from './loads.ts'
 import type { Parts } from './parts.ts'
-import type { Request } from './request.ts'
-import { SharedLoad } from './shared-load.ts'
-import { LEASE_MS, type SharedLoads } from './shared-loads.ts'
+import { groupAlike, type Request } from './request.ts'
 
 /** After this many loads that gave it nothing, a reader loads for itself: the id is written faster than it loads. */
 const MAX_TURNS = 3
@@ -20,15 +18,13 @@ const MAX_MISS_SCORE = 24
 
 export class Leases {
   readonly #parts: Parts
-  readonly #loads: SharedLoads
-  readonly #crowds: Crowds
+  readonly #loads: Loads
   readonly #hits: Hits
   readonly #readAgain: (request: Request) => void
 
-  constructor(parts: Parts, loads: SharedLoads, crowds: Crowds, hits: Hits, readAgain: (request: Request) => void) {
+  constructor(parts: Parts, loads: Loads, hits: Hits, readAgain: (request: Request) => void) {
     this.#parts = parts
     this.#loads = loads
-    this.#crowds = crowds
     this.#hits = hits
     this.#readAgain = readAgain
   }
@@ -37,8 +33,7 @@ export class Leases {
     const misses = given.some(needsCare) ? this.#withoutPrivate(given) : given
     if (misses.length === 0) return
     const { runtime, fence, watermarks } = this.#parts
-    const loads = SharedLoad.perId(misses)
-    for (const { requests } of loads) this.#crowds.form(requests)
+    const loads = Load.perId(misses)
     const exchange = this.#hits.begin(misses)
     const { versions, mark } = exchange
     const terms = { nonce: runtime.uniqueId(), leaseMs: LEASE_MS }
@@ -48,10 +43,10 @@ export class Leases {
     const { results, position } = await sent
     if (position) fence.note(0, position)
 
-    const toLoad: SharedLoad[] = []
+    const toLoad: Load[] = []
     const waiting: Request[] = []
     const endings: Promise<void>[] = []
-    const offered: Request[] = []
+    const offered: Request[][] = []
     const found: Stored[] = []
     for (let index = 0; index < loads.length; index++) {
       const load = loads[index]
@@ -62,17 +57,17 @@ export class Leases {
         load.lease = { token: result.token, askedAt: versions.sentAt, generation, mark, hasSnapshot }
       } else if (endsWithoutLease(load)) continue
       if (load.first.purpose !== 'shadow' && (result?.kind === 'value' || result?.kind === 'handoff')) {
-        for (const request of foldTwins(load.requests)) {
-          offered.push(request)
+        for (const group of groupAlike(load.requests)) {
+          offered.push(group)
           // A handoff is only for those who saw its lease standing.
-          if (result.kind === 'value' || request.awaited === result.stored.token)
+          if (result.kind === 'value' || group[0].awaited === result.stored.token)
             found[offered.length - 1] = result.stored
         }
         continue
       }
       countMisses(load.requests, versions.sentAt)
       if (result?.kind !== 'busy' || load.first.purpose === 'shadow') toLoad.push(load)
-      else if (this.#loads.joinLeaseholder(load, result.token, generation)) continue
+      else if (this.#loads.followLease(load, result.token, generation)) continue
       else if (isOutOfPatience(load.requests, result.token, versions.sentAt)) toLoad.push(load)
       else {
         for (const request of load.requests) waiting.push(request)
@@ -89,21 +84,15 @@ export class Leases {
     if (offered.length > 0) await this.#takeOffered(offered, found, exchange)
   }
 
-  /** Has those who wait behind a load see its lease, which they must to be handed a result that is not kept. */
-  showLease({ first }: SharedLoad): Promise<void> | undefined {
-    const followers = this.#crowds.takeFollowers(first.name).filter(({ isSettled }) => !isSettled)
-    return followers.length > 0 ? this.#parts.runtime.detached(() => this.acquire(followers)) : undefined
-  }
-
   #withoutPrivate(misses: Request[]): Request[] {
     for (const request of misses) breaksCycle(request)
     const groups = groupBy(misses, ({ isSettled, isPrivate }) => (isSettled ? undefined : isPrivate))
-    this.#loads.loadUncached(groups.get(true) ?? [])
+    this.#loads.launchUnleased(groups.get(true) ?? [])
     return groups.get(false) ?? []
   }
 
   /** A load must have a generation, and a snapshot if it has tags, from before it begins. */
-  async #prepare(loads: SharedLoad[], lacksSnapshot: boolean): Promise<void> {
+  async #prepare(loads: Load[], lacksSnapshot: boolean): Promise<void> {
     const { fence } = this.#parts
     const leased = loads.filter(({ lease }) => lease)
     if (leased.length === 0) return
@@ -116,14 +105,13 @@ export class Leases {
     if (leased.some(({ first }) => first.policy.tracksWrites)) await fence.refresh()
   }
 
-  async #takeOffered(requests: Request[], found: Stored[], exchange: Exchange): Promise<void> {
-    const serving = this.#hits.serve(requests, found, exchange)
+  async #takeOffered(offered: Request[][], found: Stored[], exchange: Exchange): Promise<void> {
+    const serving = this.#hits.serve(offered, found, exchange)
     if (serving) await serving
-    if (requests.every(isAnswered)) return
-    const misses = requests.map(unanswered)
-    for (const twins of misses) countMisses(twins, exchange.versions.sentAt)
+    const misses = offered.map((group) => group.filter(({ isSettled }) => !isSettled))
+    for (const group of misses) countMisses(group, exchange.versions.sentAt)
     const groups = groupBy(misses.flat(), (request) => ++request.turns > MAX_TURNS)
-    this.#loads.loadUncached(groups.get(true) ?? [])
+    this.#loads.launchUnleased(groups.get(true) ?? [])
     await this.acquire(groups.get(false) ?? [])
   }
 
@@ -139,7 +127,7 @@ export class Leases {
 }
 
 const needsCare = ({ isPrivate, caller }: Request): boolean => isPrivate || caller?.parent !== undefined
-const needsFence = ({ lease, first }: SharedLoad): boolean =>
+const needsFence = ({ lease, first }: Load): boolean =>
   lease !== undefined && (!lease.generation || first.policy.tracksWrites)
 
 /** The requests are for one id. */
@@ -151,8 +139,8 @@ function countMisses(requests: readonly Request[], now: number): void {
 }
 
 /** A refresh that cannot be stored is of no use. */
-function endsWithoutLease({ first, requests }: SharedLoad): boolean {
-  if (first.purpose !== 'refresh') return false
+function endsWithoutLease({ first, requests }: Load): boolean {
+  if (first.purpose !== 'background') return false
   for (const request of requests) request.resolve(undefined)
   return true
 }

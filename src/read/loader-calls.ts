@@ -7,10 +7,10 @@ import { Deadlines } from '../transport/deadlines.ts'
 import { inOrder, mayBeOneIdsFault } from './batch-results.ts'
 import type { Filler } from './filler.ts'
 import { Context } from './load-context.ts'
+import type { Load } from './loads.ts'
 import { ParentLoad } from './parent-load.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
-import type { SharedLoad } from './shared-load.ts'
 import type { Job, Slots } from './slots.ts'
 
 const MAX_QUEUED_IDS = 100_000
@@ -40,16 +40,15 @@ export class LoaderCalls {
     return deadlines
   }
 
-  run(loads: readonly SharedLoad[]): void {
-    let batched: SharedLoad[] | undefined
+  run(loads: readonly Load[]): void {
+    let batched: Load[] | undefined
     for (const load of loads) {
       if (!load.first.policy.loadMany || load.first.isPrivate) new LoaderCall(this, [load]).enter()
       else if (!batched?.push(load)) batched = [load]
     }
     if (!batched) return
     // Two spellings of a UUID in one call would get one row back.
-    const groupOf = ({ first: { state, scope, shape } }: SharedLoad): string =>
-      `${shape} ${state.keyPrefix}${scope ?? ''}`
+    const groupOf = ({ first: { state, scope, shape } }: Load): string => `${shape} ${state.keyPrefix}${scope ?? ''}`
     for (const batch of groupBy(batched, groupOf).values()) {
       const size = batch[0].first.state.inherits ? MAX_INHERITING_BATCH : batch.length
       while (batch.length > 0) new LoaderCall(this, batch.splice(0, size)).enter()
@@ -64,12 +63,12 @@ class LoaderCall extends ParentLoad implements Job {
   readonly #first: Request
   readonly #context: Context
   /** Emptied when they are ended, so that a late result finds nobody. */
-  #loads: readonly SharedLoad[]
+  #loads: readonly Load[]
   #slots: Slots | undefined
   #deadline: Timer | undefined
   #startedAt = 0
 
-  constructor(calls: LoaderCalls, loads: readonly SharedLoad[]) {
+  constructor(calls: LoaderCalls, loads: readonly Load[]) {
     super(calls.parts, loads[0].first.scope)
     this.#calls = calls
     this.#loads = loads
@@ -119,8 +118,10 @@ class LoaderCall extends ParentLoad implements Job {
     this.#slots = slots
     this.#startedAt = runtime.now()
     this.dependencies = new Dependencies(client, fence, loads.every(needsNoSnapshot))
+    if (state.near) this.dependencies.mark = state.near.mark()
     for (const load of loads) {
       load.stage = 'loading'
+      load.mark = this.dependencies.mark
       load.startedAt = this.#startedAt
     }
     state.stats.loads += loads.length
@@ -229,4 +230,4 @@ class LoaderCall extends ParentLoad implements Job {
 }
 
 /** A load that has a snapshot, or will not be stored, has no use for another. */
-const needsNoSnapshot = ({ lease }: SharedLoad): boolean => !lease || lease.hasSnapshot
+const needsNoSnapshot = ({ lease }: Load): boolean => !lease || lease.hasSnapshot

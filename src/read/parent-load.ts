@@ -1,5 +1,6 @@
 import type { WatchedLoad } from '../base/runtime.ts'
 import type { Dependencies } from '../tags/dependencies.ts'
+import { NO_MARK } from './near-copies.ts'
 import type { Parts } from './parts.ts'
 import type { Parent, Request } from './request.ts'
 import { Slots } from './slots.ts'
@@ -48,7 +49,10 @@ export class ParentLoad implements Parent {
 
   admits({ prefix, client, fence }: Parts): boolean {
     const own = this.parts
-    if (client === own.client || (prefix === own.prefix && client.store === own.client.store)) return true
+    if (client === own.client) return true
+    // That cache may have yet to apply a notice which this one has applied.
+    /* @other-cache-mark */ this.dependencies.mark = NO_MARK
+    if (prefix === own.prefix && client.store === own.client.store) return true
     // Two clients may well lead to one server, which only its answers can show.
     const mayBeSame = prefix === own.prefix && !client.isEmbedded && !own.client.isEmbedded
     if (mayBeSame) this.dependencies.readThrough(fence)
@@ -60,7 +64,10 @@ export class ParentLoad implements Parent {
     const lender = source as ParentLoad | undefined
     if (!this.isRunning) return
     if (!lender) this.dependencies.doNotStore(SHARED_READ)
-    else if (this.admits(lender.parts)) this.dependencies.include(lender.dependencies)
+    else if (this.admits(lender.parts)) {
+      this.dependencies.include(lender.dependencies)
+      this.dependencies.mark = Math.min(this.dependencies.mark, /* @lender-mark */ lender.dependencies.mark)
+    }
   }
 
   noteForeignRead(what: string): void {

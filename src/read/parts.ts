@@ -17,8 +17,6 @@ export interface Parts {
   owner: object | undefined
   /** Whether a scoped collection's loader may run in this context. */
   suitsScope(context: CapturedContext, scope: string): boolean
-  /** The near cache's clock of events: a copy may be kept only if no notice about it came after the mark. */
-  mark(): number
   /** For a hit that is due to be reloaded. */
   refresh(request: Request, token: string): void
   /** For a request with `staleIfError` whose load has failed. */

@@ -19,6 +19,8 @@ export interface Policy {
   readonly frozen: boolean
   /** 0 without a near cache. */
   readonly nearBytes: number
+  /** False where a value needs the store for more than being shared. */
+  readonly mayReloadLocally: boolean
   readonly shape: string | undefined
   readonly optsOutOfScope: boolean
   readonly rules: readonly Rule[]

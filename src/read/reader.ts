@@ -7,41 +7,42 @@ import { groupBy } from '../base/group.ts'
 import { readEntries } from '../tags/versions.ts'
 import { Batcher } from '../transport/batcher.ts'
 import type { Shard } from '../transport/client.ts'
-import { Crowds, foldTwins, isAnswered, unanswered } from './crowds.ts'
+import { Filler } from './filler.ts'
 import { Hits } from './hits.ts'
 import { Leases } from './leases.ts'
+import { LoaderCalls } from './loader-calls.ts'
+import { Loads } from './loads.ts'
+import type { NearCopies } from './near-copies.ts'
 import type { Parts } from './parts.ts'
-import type { Request } from './request.ts'
-import { SharedLoads } from './shared-loads.ts'
+import { groupAlike, type Request } from './request.ts'
 
 const MAX_WAITING_READS = 1_000_000
 /** From this score on, a read asks for the lease at once, which saves a miss one trip and costs a hit a script. */
 const OFTEN_MISSES = 10
 
 export class Reader {
-  readonly loads: SharedLoads
   readonly leases: Leases
+  readonly filler: Filler
   readonly #parts: Parts
-  readonly #crowds: Crowds
+  readonly #loads: Loads
   readonly #hits: Hits
   /** The lane is a shard or, for `loadMany`, which must get a turn's misses together, none. */
   readonly #reads: Batcher<Request, Shard>
   readonly #wholeTurnReads: Batcher<Request>
-  readonly #uncached: Batcher<Request>
+  /** Requests that go straight to their loaders. The lane says whether they are local reloads. */
+  readonly #unleased: Batcher<Request, boolean>
 
   constructor(parts: Parts) {
     const { client } = parts
     this.#parts = parts
-    this.loads = new SharedLoads(parts, {
-      readAgain: this.#readAgain,
-      showLease: (load) => this.leases.showLease(load),
-    })
-    this.#crowds = new Crowds(parts.runtime, this.#release)
+    this.#loads = new Loads(parts, (loads) => calls.run(loads))
+    this.filler = new Filler(parts, this.#loads, this.#readAgain)
+    const calls: LoaderCalls = new LoaderCalls(parts, this.filler)
     this.#hits = new Hits(parts)
-    this.leases = new Leases(parts, this.loads, this.#crowds, this.#hits, this.#readAgain)
+    this.leases = new Leases(parts, this.#loads, this.#hits, this.#readAgain)
     this.#reads = new Batcher(client, this.#read, { isEager: true })
     this.#wholeTurnReads = new Batcher(client, this.#read)
-    this.#uncached = new Batcher(client, async (requests) => this.loads.loadUncached(requests))
+    this.#unleased = new Batcher(client, async (requests, isLocal) => this.#loads.launchUnleased(requests, isLocal))
   }
 
   readonly submit = (request: Request): void => {
@@ -61,10 +62,7 @@ export class Reader {
   read(request: Request): void {
     const { state, policy } = request
     if (state.seams.mayServe?.(request) === false) return
-    // A fill without tags goes out ahead of the read, and a follower loses nothing if it is late.
-    if ((!request.hasFollowed || state.hasTags) && this.loads.awaitFill(request)) return
-    if (this.#follows(request)) return
-    if (state.near && request.purpose === 'read') request.rejected ??= state.near.takeInvalidated(request.idText)
+    if (this.#loads.follow(request) || (state.near && this.#reloadsLocally(request, state.near))) return
     const ready = request.caller?.parent?.dependencies.ready
     if (ready) void ready.then(() => this.submit(request))
     else if (this.#hitsAtOnce(request)) return
@@ -81,15 +79,16 @@ export class Reader {
     }
   }
 
-  readonly loadUncached = (request: Request): void => void this.#uncached.add(request, undefined)
+  readonly loadUncached = (request: Request): void => void this.#unleased.add(request, false)
 
-  #follows(request: Request): boolean {
-    return !this.#parts.client.isEmbedded && this.#crowds.join(request)
-  }
-
-  readonly #release = (followers: readonly Request[]): void => {
-    this.#reads.gather()
-    for (const request of followers) this.#readAgain(request)
+  #reloadsLocally(request: Request, near: NearCopies): boolean {
+    const { state, policy, purpose, isPrivate } = request
+    if (purpose !== 'read' || isPrivate || policy.nearBytes === 0 || !this.#parts.client.layout) return false
+    request.generation = state.generation(this.#parts.client.partitionOf(request.key))
+    const isLocal = policy.mayReloadLocally && near.reloadsLocally(request)
+    if (isLocal) this.#unleased.add(request, true)
+    else request.rejected = near.takeInvalidated(request) ?? request.rejected
+    return isLocal
   }
 
   /** While the request waited, a near copy may have been made. */
@@ -103,55 +102,56 @@ export class Reader {
     if (!readAtOnce || request.purpose !== 'read' || request.state.feeds.length > 0) return false
     const requests = [request]
     const exchange = this.#hits.begin(requests)
-    const serving = this.#hits.serve(requests, exchange.versions.readAtOnce(requests, readAtOnce), exchange)
+    const serving = this.#hits.serve([requests], exchange.versions.readAtOnce(requests, readAtOnce), exchange)
     void serving?.then(() => request.isSettled || this.#wholeTurnReads.add(request, undefined))
     return request.isSettled || serving !== undefined
   }
 
   readonly #read = async (batch: Request[]): Promise<void> => {
     const { client, watermarks } = this.#parts
-    if (!client.layout && !(await client.tryToPrepare())) return this.loads.loadUncached(batch)
+    if (!client.layout && !(await client.tryToPrepare())) return this.#loads.launchUnleased(batch)
     let requests = client.behind === 0 ? batch : this.#withoutOutdated(batch)
-    this.loads.filler.flush()
+    if (this.filler.answeredEarly > 0) this.filler.flush()
     if (requests.every(expectsMiss)) return this.leases.acquire(requests)
     if (requests.some(expectsMiss)) {
       void this.leases.acquire(requests.filter(expectsMiss))
       requests = requests.filter((request) => !expectsMiss(request))
     }
-    requests = foldTwins(requests)
 
+    const groups = groupAlike(requests)
     const exchange = this.#hits.begin(requests)
-    const sent = exchange.versions.send(requests, readEntries)
+    const sent = exchange.versions.send(
+      groups.map((group) => group[0]),
+      readEntries,
+    )
     watermarks.poll(exchange.versions.sentAt)
     const { results } = await sent
-    const serving = this.#hits.serve(requests, results, exchange)
+    const serving = this.#hits.serve(groups, results, exchange)
     if (serving) await serving
-    if (requests.every(isAnswered)) return
+    if (requests.every(({ isSettled }) => isSettled)) return
 
     const misses: Request[] = []
     const unreachable: Request[] = []
-    for (let index = 0; index < requests.length; index++) {
-      const request = requests[index]
-      if (request.neverLoads) request.resolve(undefined)
-      else if (isAnswered(request)) continue
-      else if (results[index] === undefined) for (const twin of unanswered(request)) unreachable.push(twin)
-      else for (const twin of unanswered(request)) if (!this.#follows(twin)) misses.push(twin)
+    for (const [index, group] of groups.entries()) {
+      for (const request of group) {
+        if (request.neverLoads) request.resolve(undefined)
+        if (!request.isSettled) (results[index] === undefined ? unreachable : misses).push(request)
+      }
     }
-    if (unreachable.length > 0) this.loads.loadUncached(unreachable)
+    if (unreachable.length > 0) this.#loads.launchUnleased(unreachable)
     await this.leases.acquire(misses.some(({ state }) => state.seams.beforeLease) ? await sift(misses) : misses)
   }
 
   /** While an invalidation waits for a retry, the store may hold what this process knows to be old. */
   #withoutOutdated(requests: Request[]): Request[] {
     const groups = groupBy(requests, ({ key }) => this.#parts.client.isBehindOn(key))
-    this.loads.loadUncached(groups.get(true) ?? [])
+    this.#loads.launchUnleased(groups.get(true) ?? [])
     return groups.get(false) ?? []
   }
 }
 
 function expectsMiss(request: Request): boolean {
   const { state, purpose, isPrivate, missedAt, awaited } = request
-  if (purpose === 'reload') return true
   // To one that has seen another's lease, only the lease call can tell anything new.
   if (missedAt !== undefined) return awaited !== undefined && purpose === 'read'
   const isLikely = request.rejected !== undefined || state.missScore >= OFTEN_MISSES

@@ -1,6 +1,6 @@
 import type { EntryRef, LeaseResult } from '../contract/entries.ts'
 import type { StoreClient } from '../transport/client.ts'
-import { LEASE_MS } from './shared-loads.ts'
+import { LEASE_MS } from './loads.ts'
 
 /** Stores data over whatever value the entry has. False if it is guarded, or someone else is filling it. */
 export async function replaceValue(

@@ -76,10 +76,13 @@ export interface Sighting {
 }
 
 /**
- * A `find` and a `look` never load, and a `look` also counts and keeps nothing. A `shadow` read takes no cached value.
- * Nobody waits for a `refresh` of a stored value or the `reload` of a near copy, which need a lease, or for a `sample`.
+ *     read         takes a stored value, or else loads
+ *     shadow       loads even if a value is stored, and waits for no other process
+ *     background   loads for the library itself; nobody waits for it
+ *     find         takes a stored value, and never loads
+ *     look         like `find`, but counts and keeps nothing, and also sees a value in its stale window
  */
-export type Purpose = 'read' | 'find' | 'look' | 'shadow' | 'refresh' | 'reload' | 'sample'
+export type Purpose = 'read' | 'shadow' | 'background' | 'find' | 'look'
 
 /** The text of an id in its entry's key, which is the same for each spelling of a UUID. */
 export const keyText = (id: unknown, idText: string, scope: string | undefined): string =>
@@ -106,27 +109,22 @@ export class Request implements EntryRef {
   onLoaded: ((value: unknown) => void) | undefined
   /** The name of its collection's generation, once it has been on its way to the store. */
   generation = ''
-  /** The version of that, as its last lease call saw it. */
-  seenGeneration = 0
+  /** It has seen the claim of the load that it follows still standing. */
+  mayShare = false
   /** A replica has already proved too far behind for it. */
   needsPrimary = false
   /** When the first miss was seen. */
   missedAt: number | undefined
   /** Loads, anywhere, that this request has waited on to no avail. */
   turns = 0
+  /** The token of a stored value that is of no use to it, or '' if the store is known to have none. */
   rejected: string | undefined
+  /** The token of a lease that it has seen standing. */
   awaited: string | undefined
   load: { noteAbort(): void } | undefined
-  /** Others of its batch that ask the same, and take the value that it finds. */
-  twins: Request[] | undefined
-  /** It has waited in a crowd. */
-  hasFollowed = false
-  /** Its caller has given a signal. */
-  mayAbort = false
-  onSettled: (() => void) | undefined
 
   constructor(state: State, policy: Policy, id: unknown, idText: string, caller: Caller, index: number) {
-    const text = keyText(id, idText, caller.scope)
+    const text = typeof id === 'number' && caller.scope === undefined ? idText : keyText(id, idText, caller.scope)
     this.name = state.loadPrefix + idText
     this.key = text === idText && state.definition === 0 ? this.name : state.keyPrefix + text
     // Spellings share invalidations but not values, since a text column tells them apart.
@@ -161,8 +159,12 @@ export class Request implements EntryRef {
     }
     const request = new Request(this.state, this.policy, copyId(this.id), this.idText, caller as Caller, 0)
     request.purpose = purpose
-    request.needsPrimary = purpose === 'sample'
     return request
+  }
+
+  /** Another load of the id, to compare with what is cached. */
+  sample(resolve: (value: never) => void, reject: Caller['reject']): Request {
+    return Object.assign(this.again('background', resolve, reject, this.caller?.context), { needsPrimary: true })
   }
 
   get isAwaited(): boolean {
@@ -194,7 +196,6 @@ export class Request implements EntryRef {
     const { caller } = this
     this.caller = undefined
     caller?.resolve(value, this.#index)
-    this.onSettled?.()
   }
 
   /** Making a copy runs the user's own types, which may throw. */
@@ -212,7 +213,6 @@ export class Request implements EntryRef {
     // A loader that catches the error would cache its fallback, which no invalidation is bound to end.
     caller?.parent?.dependencies.doNotStore(FAILED_READ)
     caller?.reject(error)
-    this.onSettled?.()
   }
 
   abort(reason: unknown): void {
@@ -227,3 +227,19 @@ export class Request implements EntryRef {
     if (this.isAwaited) this.state.stats.misses++
   }
 }
+
+/** Groups the requests that ask the same of the store and would judge its answer alike, so that one does for all. */
+export function groupAlike(requests: Request[]): Request[][] {
+  if (requests.length === 1) return [requests]
+  const groups: Request[][] = []
+  const byId = new Map<string, Request[]>()
+  for (const request of requests) {
+    const group = byId.get(request.idText)
+    if (group && areAlike(group[0], request)) group.push(request)
+    else byId.set(request.idText, groups[groups.push([request]) - 1])
+  }
+  return groups
+}
+
+const areAlike = (a: Request, b: Request): boolean =>
+  a.state === b.state && a.policy === b.policy && a.purpose === b.purpose && a.awaited === b.awaited

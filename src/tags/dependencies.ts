@@ -26,6 +26,8 @@ export class Dependencies {
   hasTooMany = false
   /** Of other caches that it read, which must turn out to have the same store. */
   otherFences: Set<Fence> | undefined
+  /** The near cache's mark from before the earliest of its reads, or -1 if that is not known. */
+  mark = -1
   readonly #client: StoreClient
   readonly #fence: Fence
   #snapshot: Snapshot
@@ -74,6 +76,7 @@ export class Dependencies {
     const fork = new Dependencies(this.#client, this.#fence, true)
     fork.#snapshot = this.#snapshot
     fork.hasTooMany = this.hasTooMany
+    fork.mark = this.mark
     fork.include(this)
     return fork
   }

@@ -92,7 +92,7 @@ export class StoreClient {
   }
 
   partitionOf(tag: string): number {
-    return this.layout ? partitionOf(this.layout, tag) : 0
+    return this.layout?.isSharded ? partitionOf(this.layout, tag) : 0
   }
 
   shardOfEntry(key: string): Shard {

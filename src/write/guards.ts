@@ -19,6 +19,8 @@ interface Guard {
   version: string | undefined
   isNamedAgain: boolean
   ticket: string | undefined
+  /** The latest that every holder has answered. */
+  placement: string | undefined
   /** Never rejects: resolves with the fault, if there was one. */
   placing: Promise<unknown> | undefined
   state: 'placing' | 'placed' | 'failed' | 'skipped' | 'lost' | 'lifted'
@@ -52,6 +54,7 @@ export class Guards {
         version: undefined,
         isNamedAgain: false,
         ticket: undefined,
+        placement: undefined,
         placing: undefined,
         state: 'failed',
       }
@@ -122,6 +125,7 @@ export class Guards {
       for (let index = 0; index < guards.length; index++) {
         guards[index].state = fault === undefined ? 'placed' : 'failed'
         guards[index].ticket = changes[index].ticket
+        guards[index].placement = fault === undefined ? changes[index].placement : undefined
       }
       return fault
     }
@@ -136,9 +140,10 @@ export class Guards {
     return change
   }
 
-  #removal({ target, version, isNamedAgain, ticket }: Guard, mustLand: boolean): Change {
+  #removal({ target, version, isNamedAgain, ticket, placement }: Guard, mustLand: boolean): Change {
     const change = new Change(target, mustLand)
     change.release = this.#token
+    change.answeredPlacement = placement
     // Whatever else named the entry inside this write may have changed the row again.
     const result = ticket && !isNamedAgain ? target.contestant?.result : undefined
     change.version = result?.version ?? version ?? target.version
@@ -162,8 +167,11 @@ export class Guards {
   ): Promise<void> {
     const wasPlaced = guards.map((guard) => guard.state === 'placed')
     const changes = guards.map(toChange)
-    const findLost = (): void => this.#noteLost(guards.filter((_, index) => wasPlaced[index] && !changes[index].held))
-    return this.#invalidator.applyAll(changes).then(findLost, onFault)
+    const landed = (): void => {
+      for (const [index, guard] of guards.entries()) guard.placement = changes[index].guard && changes[index].placement
+      this.#noteLost(guards.filter((_, index) => wasPlaced[index] && !changes[index].held))
+    }
+    return this.#invalidator.applyAll(changes).then(landed, onFault)
   }
 
   #noteLost(lost: readonly Guard[]): void {

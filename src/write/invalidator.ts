@@ -4,7 +4,7 @@ import type { InvalidationEvent } from '../contract/api.ts'
 import type { InvalidateReply } from '../contract/entries.ts'
 import { generationName, isGeneration } from '../contract/layout.ts'
 import type { Receipt } from '../contract/near.ts'
-import type { GuardChange } from '../contract/tags.ts'
+import { effectOf, type GuardChange } from '../contract/tags.ts'
 import { TRUST_MS } from '../tags/versions.ts'
 import { Batcher, WRITE_WEIGHT, weightOf } from '../transport/batcher.ts'
 import type { Shard, StoreClient } from '../transport/client.ts'
@@ -20,6 +20,8 @@ export interface Holders {
   /** Drops this process's copies that depend on the partitions, which have a bit each. */
   drop(partitions: number): void
 }
+
+type Announced = GuardChange & Pick<Change, 'needsNoWait'>
 
 const RESOLVED = Promise.resolve()
 
@@ -37,7 +39,7 @@ export class Invalidator {
   readonly #entries: Batcher<Change, Shard>
   readonly #tags: Batcher<Change, number>
   /** Ids whose entries have changed on a sharded store. */
-  readonly #ids: Batcher<GuardChange, number>
+  readonly #ids: Batcher<Announced, number>
 
   constructor(client: StoreClient, holders: Holders) {
     this.client = client
@@ -49,7 +51,7 @@ export class Invalidator {
     )
     this.#entries = new Batcher(client, this.#changeEntries, { isEager: !client.isEmbedded, refuse: this.#failed })
     this.#tags = new Batcher(client, this.#changeTags, { isEager: !client.isEmbedded, refuse: this.#failed })
-    this.#ids = new Batcher(client, async (ids, partition) => void (await this.#announce(ids, partition)), {
+    this.#ids = new Batcher(client, (ids, partition) => this.#announce(ids, partition), {
       isEager: !client.isEmbedded,
     })
   }
@@ -119,14 +121,18 @@ export class Invalidator {
     // A process that only writes, or is in the mode `bypass`, makes no read that could close the breaker.
     shard.isUp = true
     noteGuards(changes, reply)
-    const holders = reply.receipt ? this.#holders.waitFor(reply.receipt, changes) : this.#announceIds(changes)
+    const holders = reply.receipt ? this.#waitForHolders(reply.receipt, changes) : this.#announceIds(changes)
     if (holders) await holders
     this.#tell(changes)
   }
 
   /** Only after the entries have changed, or a holder could acknowledge and then read the old value again. */
   #announceIds(changes: readonly Change[]): Promise<void> {
-    const batches = new Set(changes.map(({ key }) => this.#ids.add({ key }, this.client.partitionOf(key)).ended))
+    const batches = new Set<Promise<void>>()
+    for (const change of changes) {
+      const { key, needsNoWait } = change
+      batches.add(this.#ids.add({ key, effect: effectOf(change), needsNoWait }, this.client.partitionOf(key)).ended)
+    }
     return batches.size === 1 ? [...batches][0] : allSettled(batches)
   }
 
@@ -135,18 +141,27 @@ export class Invalidator {
       await this.client.prepare()
       return allSettled(new Set(changes.map((change) => this.send(change))))
     }
-    noteGuards(changes, await this.#announce(changes, partition))
+    await this.#announce(changes, partition, (reply) => noteGuards(changes, reply))
     this.#tell(changes)
   }
 
-  async #announce(changes: readonly GuardChange[], partition: number): Promise<InvalidateReply> {
+  async #announce(
+    changes: readonly Announced[],
+    partition: number,
+    onReply?: (reply: InvalidateReply) => void,
+  ): Promise<void> {
     const { client } = this
     const shard = client.shardOfPartition(partition)
     const reply = await client.call(shard, (store) => store.announce(partition, changes, this.#holders.id))
     shard.isUp = true
+    onReply?.(reply)
     const isTrusted = client.layout?.isSharded && changes.some(({ key }) => isGeneration(key))
-    await Promise.all([this.#holders.waitFor(reply.receipt, changes), isTrusted && sleep(client.runtime, TRUST_MS)])
-    return reply
+    await Promise.all([this.#waitForHolders(reply.receipt, changes), isTrusted && sleep(client.runtime, TRUST_MS)])
+  }
+
+  #waitForHolders(receipt: Receipt, changes: readonly Announced[]): Promise<void> | undefined {
+    const needsNoWait = changes.every((change) => /* @lift-at-once */ change.needsNoWait)
+    return this.#holders.waitFor(needsNoWait ? { ...receipt, holders: [] } : receipt, changes)
   }
 
   /** Every partition has a generation of its own, so that a dead shard takes only its share of entries with it. */
@@ -176,9 +191,10 @@ export class Invalidator {
   }
 }
 
-function noteGuards(changes: readonly Change[], { held, tickets }: InvalidateReply): void {
+function noteGuards(changes: readonly Change[], { held, placements, tickets }: InvalidateReply): void {
   for (let index = 0; index < changes.length; index++) {
     changes[index].held = held[index]
+    changes[index].placement = placements?.[index]
     changes[index].ticket = tickets?.[index]
   }
 }

@@ -2,6 +2,7 @@ import { copyId } from '../base/ids.ts'
 import type { InvalidationEvent } from '../contract/api.ts'
 import type { EntryChange, Offer } from '../contract/entries.ts'
 import { TAG_PREFIX } from '../contract/layout.ts'
+import { type Effect, REPLACED } from '../contract/near.ts'
 import { tagList, tagName } from '../tags/names.ts'
 
 /** What a write needs to know of a collection. */
@@ -21,6 +22,8 @@ export interface Target {
   readonly event?: InvalidationEvent | undefined
   readonly version?: string | undefined
   readonly contestant?: Contestant | undefined
+  /** The store is about to be given its new value. */
+  readonly isReplaced?: boolean | undefined
   /** A tag that is guarded whenever this entry is. */
   readonly companion?: Target | undefined
 }
@@ -68,16 +71,30 @@ export class Change implements EntryChange {
   version: string | undefined
   enter: EntryChange['enter']
   offer: Offer | undefined
+  /** With `release`: the placement of the guard that every holder has answered. */
+  answeredPlacement: string | undefined
   /** What the application is told once it has landed. */
   event: InvalidationEvent | undefined
   /** From the store's reply. */
   held = false
+  placement: string | undefined
   ticket: string | undefined
 
   constructor(target: Target, mustLand: boolean) {
     this.key = target.name
     this.target = target
     this.mustLand = mustLand
+  }
+
+  get effect(): Effect | undefined {
+    return !this.guard && (this.offer || this.target.isReplaced) ? REPLACED + (this.release ?? '') : undefined
+  }
+
+  /** Nothing can have been kept under a guard that has stood ever since the holders heard of it. */
+  get needsNoWait(): boolean {
+    return (
+      /* @guard-stood */ this.placement !== undefined && /* @same-placement */ this.placement === this.answeredPlacement
+    )
   }
 
   /** The same change to another target. */

@@ -47,6 +47,14 @@ export const AT_THE_SERVER = {
     ),
   'lifted guard': (events) =>
     calls(events, 'invalidate').some(({ args, result }) => args[0][0].release && result.held[0]),
+  'guard that came back': (events) =>
+    calls(events, 'invalidate').filter(({ args, result }) => args[0][0].guard && !result.held[0]).length > 1,
+  'no lease after a write': (events) =>
+    !isAfter(
+      events,
+      ({ call }) => call === 'invalidate',
+      ({ call }) => call === 'acquire',
+    ),
   'guard left to lapse': (events) => calls(events, 'invalidate').some(({ args }) => args[0][0].lapses),
   offer: (events) => calls(events, 'invalidate').some(({ args }) => args[0][0].offer),
 }
@@ -54,7 +62,7 @@ export const AT_THE_SERVER = {
 /** Names are without the ending that gives the layout. */
 const SIGHTS = [
   [
-    /^(?!sql-|counter|commit-|refusal-after|own-retry$|retry$|stale-if-error$|filter|lapsed|split-lapsed|nested-.*expiry|near)/,
+    /^(?!sql-|counter|commit-|refusal-after|own-retry$|retry$|stale-if-error$|filter|lapsed|split-lapsed|nested-.*expiry|near|local|lift)/,
     ['hit'],
   ],
   [/^(unstale|two-by-two|invalidate|shared-load)$/, ['refused fill', 'shared load']],
@@ -74,9 +82,13 @@ const SIGHTS = [
   [/^(commit-|refusal-after|split-lapsed)/, ['guard left to lapse']],
   [/^(nested-(?!error)|split-nested)/, ['inherited id']],
   [/^nested-deep$/, ['two levels']],
-  [/^(near|nested-near|mixed)/, ['near hit']],
+  [/^(near|local|lift|nested-near|mixed)/, ['near hit']],
   [/^near(?!-expiry|-other-id)/, ['holder that is awaited']],
-  [/^near-(other-id|ban)$/, ['holder that is spared']],
+  [/^near-(other-id|unread)$/, ['holder that is spared']],
+  [/^local(?!-inner|-other|-lapsed|-new|-missed)/, ['no lease after a write']],
+  [/^lift$/, ['lifted guard']],
+  [/^lift-lost-guard$/, ['lost guard']],
+  [/^lift-returned-guard$/, ['guard that came back']],
   [/^near-late-hold$/, ['late renewal']],
   [/^near-late-leave$/, ['late return']],
   [/^near-back-off$/, ['returned lease']],

@@ -110,10 +110,6 @@ export const CORE: readonly Scenario[] = [
     processes: { readers: ['get', 'get'], writer: ['invalidate'] },
     before: { readers: ['getAnother'] },
   }),
-  onOneRow(undefined, ({ rows }) => ({ reads: { getTwice: () => rows.getMany([1, 1]).then(([, twin]) => twin) } }))(
-    'crowd',
-    { processes: { readers: ['getTwice', 'get'], writer: ['invalidate'] } },
-  ),
   plain('other-lease', { processes: { readers: ['get', 'get'], writer: [['invalidate', 'get']] } }),
   retrying('retry', {
     processes: { writer: ['untilLanded'] },

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict'
+import { MAX_UNREAD_WRITES } from '../../features/near/interests.ts'
 import { RENEW_EVERY_MS } from '../../features/near/lease.ts'
 import type { Scenario } from '../scenario.ts'
-import { type Cast, inBothLayouts, onOneRow, racing, spread, TAGGED, TTL_MS } from './rows.ts'
+import { type Cast, inBothLayouts, type Options, onOneRow, racing, spread, TAGGED, TTL_MS } from './rows.ts'
 
 /** Long enough for a notice to count as late, and too short for a lease to lapse. */
 const LATE_MS = 150
@@ -24,27 +25,16 @@ const holding = onOneRow(
 )
 
 /** An entry with tags is kept on its second read, and the third is a near hit. */
-const HOLD = ['settle', 'get', 'get', 'get']
+export const HOLD = ['settle', 'get', 'get', 'get']
 
 const near = (name: string, cast: Cast): Scenario =>
   holding(name, { before: { reader: HOLD }, after: { reader: ['get'] }, ...cast })
 
-const untagged = onOneRow(({ process }) => ({ ttl: TTL_MS, near: process === 'reader' }))
+/** A stale window needs the store, so these holders reload under a lease. */
+const leasing = (options: Options): ReturnType<typeof onOneRow> =>
+  onOneRow(({ process }) => ({ ...options, staleIfError: 1, near: process === 'reader' }))
+const [tagged, untagged] = [leasing(TAGGED), leasing({ ttl: TTL_MS })]
 const reloading = { before: { reader: [...HOLD, 'invalidate'] }, after: { reader: ['get'] } }
-
-/** Enough reads in an instant to make the id hot. */
-const HOT_READS = 200
-
-const heated = onOneRow(
-  ({ process }) => ({ ttl: TTL_MS, near: process === 'reader' }),
-  ({ cache, rows }) => ({
-    reads: { getPage: () => cache.getOrLoad('page', () => rows.get(1), { ttl: TTL_MS }) },
-    tasks: { heat: () => rows.getMany(Array(HOT_READS).fill(1)) },
-  }),
-)
-
-const hot = (name: string, cast: Cast): Scenario =>
-  heated(name, { before: { reader: [...HOLD, 'heat'] }, after: { reader: ['get'] }, ...cast })
 
 const idle = { processes: { reader: [], writer: ['invalidate'] } }
 const thenInvalidate = { after: { writer: ['invalidate'], reader: ['get'] } }
@@ -58,13 +48,17 @@ export const NEAR: readonly Scenario[] = [
     near('near-write', { ...racing('write'), promise: 'No gap' }),
     nearTags,
     near('near-clear', racing('clear')),
-    near('near-hit-clear', { ...racing('clear'), before: { reader: [...HOLD, 'invalidate'], writer: ['get'] } }),
+    tagged('near-hit-clear', {
+      ...racing('clear'),
+      ...reloading,
+      before: { reader: [...HOLD, 'invalidate'], writer: ['get'] },
+    }),
     near('near-own-write', { processes: { reader: [['invalidate', 'get']] } }),
-    near('near-fill', { ...racing('invalidate'), before: { reader: [...HOLD, 'invalidate'] } }),
-    near('near-fill-clear', { ...racing('clear'), before: { reader: [...HOLD, 'invalidate'] } }),
+    tagged('near-fill', { ...racing('invalidate'), ...reloading }),
+    tagged('near-fill-clear', { ...racing('clear'), ...reloading }),
     untagged('near-early-copy', { ...racing('invalidate'), ...reloading }),
     untagged('near-early-copy-write', { ...racing('write'), ...reloading, promise: 'No gap' }),
-    near('near-fill-guarded-tag', {
+    tagged('near-fill-guarded-tag', {
       processes: { reader: [['get', 'get']], writer: ['guardTags'] },
       ...reloading,
       promise: 'No gap',
@@ -87,8 +81,8 @@ export const NEAR: readonly Scenario[] = [
       faults: 1,
       faultKinds: ['lost-message'],
     }),
-    near('near-ban', {
-      before: { reader: HOLD, writer: ['write', 'write', 'write', 'write', 'renew'] },
+    near('near-unread', {
+      before: { reader: HOLD, writer: [...Array(MAX_UNREAD_WRITES).fill('invalidate'), 'renew'] },
       processes: { reader: [['get', 'get']], writer: ['invalidate'] },
     }),
     near('near-late-hold', {
@@ -112,16 +106,6 @@ export const NEAR: readonly Scenario[] = [
       faultKinds: ['pause'],
       pauses: [LATE_MS],
     }),
-    hot('near-hot', { processes: { reader: [['get', 'get']], writer: ['invalidate'] } }),
-    hot('near-hot-write', { processes: { reader: [['get', 'get']], writer: ['write'] }, promise: 'No gap' }),
-    hot('near-hot-own-write', { processes: { reader: [['invalidate', 'get'], 'get'] } }),
-    hot('near-hot-twice', { processes: { reader: ['get'], writer: ['invalidate', 'invalidate'] } }),
-    hot('near-hot-filled', { processes: { reader: ['get'], writer: [['invalidate', 'get'], 'invalidate'] } }),
-    hot('near-hot-nested', {
-      processes: { reader: ['getPage'], writer: ['invalidate'] },
-      after: { reader: ['getPage'] },
-    }),
-    hot('near-hot-fault', { ...racing('invalidate'), faults: 1 }),
     near('near-deaf', { ...idle, faults: 1, faultKinds: ['lost-message'] }),
     near('near-deaf-flush', { ...idle, faults: 2, faultKinds: ['lost-message', 'flush'] }),
     near('near-unsubscribed', {

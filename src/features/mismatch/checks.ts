@@ -49,9 +49,7 @@ export class Checks {
   async loadWithoutCache(lookup: Request): Promise<unknown> {
     if (this.#uncachedLoads++ === 0) this.#core.recompose()
     try {
-      return await new Promise((resolve, reject) =>
-        this.#loadUncached(lookup.again('sample', resolve, reject, lookup.caller?.context)),
-      )
+      return await new Promise((resolve, reject) => this.#loadUncached(lookup.sample(resolve, reject)))
     } finally {
       if (--this.#uncachedLoads === 0) this.#core.recompose()
     }

@@ -44,9 +44,7 @@ export type Reload = () => Promise<unknown>
 
 /** Runs the loader on the primary, and stores nothing. */
 export function loadAfresh({ reader }: Core, lookup: Request): Promise<unknown> {
-  return new Promise((resolve, reject) =>
-    reader.loadUncached(lookup.again('sample', resolve, reject, lookup.caller?.context)),
-  )
+  return new Promise((resolve, reject) => reader.loadUncached(lookup.sample(resolve, reject)))
 }
 
 /** Empty if the values count as equal. */

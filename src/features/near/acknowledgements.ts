@@ -42,9 +42,10 @@ export class Acknowledgements {
     return this.#waits.size > 0
   }
 
-  waitFor(receipt: Receipt, waitsForSelf: boolean): Promise<void> | undefined {
+  /** `mustAsk` is for a notice that holders do not answer unasked. */
+  waitFor(receipt: Receipt, mustAsk: boolean): Promise<void> | undefined {
     const unknown = sleep(this.#client.runtime, receipt.unknownHoldersMs)
-    const known = receipt.holders.length > 0 ? this.#waitForKnown(receipt, waitsForSelf) : undefined
+    const known = receipt.holders.length > 0 ? this.#waitForKnown(receipt, mustAsk) : undefined
     return unknown && known ? unknown.then(() => known) : (unknown ?? known)
   }
 
@@ -55,17 +56,17 @@ export class Acknowledgements {
     for (const wait of this.#waits) if (covers(ack, wait.receipt)) this.#excuse(wait, ack.holder)
   }
 
-  #waitForKnown(receipt: Receipt, waitsForSelf: boolean): Promise<void> | undefined {
+  #waitForKnown(receipt: Receipt, mustAsk: boolean): Promise<void> | undefined {
     const now = this.#client.runtime.now()
     const silent = new Map<string, number>()
     for (const { id, leftMs } of receipt.holders)
-      if ((waitsForSelf || id !== this.#self) && !covers(this.#latest.get(id), receipt)) silent.set(id, now + leftMs)
+      if (!covers(this.#latest.get(id), receipt)) silent.set(id, now + leftMs)
     if (silent.size === 0) return undefined
     return new Promise((resolve) => {
       if (this.#waits.size === 0) this.#timer?.setKeepAlive?.(true)
       this.#waits.add({ receipt, silent, acknowledgementsBefore: this.#received, resolve })
       this.#timer ??= this.#nextCheck(now)
-      if (!this.#subscription().isLive) void this.#askAgain()
+      if (mustAsk || !this.#subscription().isLive) void this.#askAgain()
     })
   }
 

@@ -1,4 +1,5 @@
-import { GROUP_BITS, groupBit, tagHash } from '../../contract/near.ts'
+import { type Effect, GROUP_BITS, groupBit, PLACED, tagHash } from '../../contract/near.ts'
+import { GUARD_MS } from '../../contract/tags.ts'
 
 const MIN_TAG_BITS = 256
 const MAX_TAG_BITS = 65_536
@@ -7,123 +8,105 @@ const BITS_PER_INTEREST = 64
 /** Interests without a copy are forgotten after one or two of these, or when there are this many. */
 const SWEEP_EVERY_MS = 30_000
 const MAX_UNUSED = 100_000
-/** After this many notices that ended no copy worth having, a tag is left alone for a while. A `write` sends two. */
-const MAX_STRIKES = 8
-const BAN_MS = 5_000
-const READS_THAT_EXCUSE = 8
-/** From this rate on, several readers would wait for each reload. */
-const HOT_READS_PER_MS = 1
-const RATE_MEMORY_MS = 50
+/** An id that is written this often with no read in between only keeps its writers waiting. */
+export const MAX_UNREAD_WRITES = 8
+const NOT_YET = Number.POSITIVE_INFINITY
 
-/** The tags that share a pair of bits, and the copies that depend on them. */
-export class Interest<Copy> {
-  /** What the store answered after this mark may be kept. Infinite until the store knows of the interest. */
-  clearFrom = Number.POSITIVE_INFINITY
+/** What this process knows of one id or tag. Its times are marks of the near cache. */
+export class Interest {
+  /** Its two bits. */
+  readonly slot: number
+  /** From then on the store sends its notices. */
+  registeredAt = NOT_YET
+  /** The store had shown it to have no guard by then, and every notice since has said what it did to the guards. */
+  knownFrom = NOT_YET
+  /** Those placed since, by token, each with the time on this process's clock at which it lapses. The earliest is first. */
+  guards: Map<string, number> | undefined
+  /** Of an id, from a notice until it has a copy again: the token of the value that was held, and how many hold it. */
+  invalidated: { readonly token: string; readonly holders: number } | undefined
+  /** Its last load was. */
+  isSlow = false
   isWanted = true
-  strikes = 0
-  bannedUntil = 0
-  /** Since the rate was last worked out. */
-  reads = 0
-  #readsPerMs = 0
-  #ratedAt = 0
-  /** Most have one copy at most. */
-  #first: Copy | undefined
-  #others: Set<Copy> | undefined
+  unreadWrites = 0
 
-  get isUnused(): boolean {
-    return this.#first === undefined && !this.#others?.size
+  constructor(tag: string) {
+    this.slot = (groupBit(tag) << 16) | tagHash(tag)
   }
 
-  isHot(now: number): boolean {
-    this.#readsPerMs = (this.#readsPerMs * RATE_MEMORY_MS + this.reads) / (RATE_MEMORY_MS + now - this.#ratedAt)
-    this.reads = 0
-    this.#ratedAt = now
-    return this.#readsPerMs >= HOT_READS_PER_MS
+  follow(effect: Effect | undefined, now: number): void {
+    if (effect === undefined) this.knowFrom(NOT_YET)
+    if (!effect || /* @known-from */ this.knownFrom /* @ */ === NOT_YET) return
+    const token = effect.slice(1)
+    this.guards?.delete(token)
+    if (/* @guard-heard */ effect[0] === PLACED)
+      this.guards = /* @earlier-guards */ (this.guards ?? new Map()).set(token, now + GUARD_MS)
   }
 
-  copies(): Copy[] {
-    return [...(this.#first === undefined ? [] : [this.#first]), ...(this.#others ?? [])]
+  knowFrom(mark: number): void {
+    this.knownFrom = mark
+    this.guards = undefined
   }
 
-  add(copy: Copy): void {
-    if (this.#first === undefined) this.#first = copy
-    else {
-      this.#others ??= new Set()
-      this.#others.add(copy)
-    }
-  }
-
-  delete(copy: Copy): void {
-    if (this.#first === copy) this.#first = undefined
-    else this.#others?.delete(copy)
+  /** No notice tells of a guard that lapses, so only the store can say when it has. */
+  forgetIfLapsed(now: number): void {
+    if (this.guards?.size && now >= (this.guards.values().next().value as number))
+      this.knowFrom(/* @guard-lapsed */ NOT_YET)
   }
 }
 
-const slotOf = (tag: string): number => (groupBit(tag) << 16) | tagHash(tag)
-
 /** The tags of one partition that this process wants to hear of. Writers wait for it only when they change one. */
-export class Interests<Copy> {
-  readonly #bySlot = new Map<number, Interest<Copy>>()
-  readonly #banned: Interest<Copy>[] = []
-  #unsent: Interest<Copy>[] = []
+export class Interests {
+  readonly #byTag = new Map<string, Interest>()
+  readonly #hasCopies: (tag: string) => boolean
+  #unsent: Interest[] = []
   /** Undefined when it has to be drawn anew. */
   #bitmap: Buffer | undefined
   #sweptAt: number
   #sizeAfterSweep = 0
 
-  constructor(now: number) {
+  constructor(hasCopies: (tag: string) => boolean, now: number) {
+    this.#hasCopies = hasCopies
     this.#sweptAt = now
   }
 
   get size(): number {
-    return this.#bySlot.size
+    return this.#byTag.size
   }
 
   get hasUnsent(): boolean {
     return this.#unsent.length > 0
   }
 
-  all(): Iterable<Interest<Copy>> {
-    return this.#bySlot.values()
+  tags(): Iterable<string> {
+    return this.#byTag.keys()
   }
 
-  find(tag: string): Interest<Copy> | undefined {
-    return this.#bySlot.get(slotOf(tag))
+  find(tag: string): Interest | undefined {
+    return this.#byTag.get(tag)
   }
 
-  want(tag: string): Interest<Copy> {
-    const slot = slotOf(tag)
-    let interest = this.#bySlot.get(slot)
+  want(tag: string): Interest {
+    let interest = this.#byTag.get(tag)
     if (!interest) {
-      interest = new Interest()
-      this.#bySlot.set(slot, interest)
+      interest = new Interest(tag)
+      this.#byTag.set(tag, interest)
       this.#unsent.push(interest)
-      if (this.#bitmap) draw(this.#bitmap, slot)
+      if (this.#bitmap) draw(this.#bitmap, interest.slot)
     }
     interest.isWanted = true
+    interest.unreadWrites = 0
     return interest
   }
 
-  /** A tag that is written about as often as it is read costs its writers more than it saves. */
-  noteWaste(interest: Interest<Copy>, now: number): void {
-    // Its readers may be many, and all waiting for a load.
-    if (interest.reads >= READS_THAT_EXCUSE) interest.strikes = 0
-    if (interest.isHot(now) || ++interest.strikes < MAX_STRIKES || !interest.isUnused || interest.bannedUntil > 0)
-      return
-    interest.bannedUntil = now + BAN_MS
-    interest.clearFrom = Number.POSITIVE_INFINITY
+  /** Call it once the write has dropped the tag's copies. */
+  noteWrite(tag: string, interest: Interest): void {
+    if (++interest.unreadWrites < MAX_UNREAD_WRITES) return
+    this.#byTag.delete(tag)
     this.#bitmap = undefined
-    this.#banned.push(interest)
   }
 
   /** The bitmap to send, and what to call with a mark once the store has it. */
   take(now: number): { bitmap: Buffer; settle(mark: number | undefined): void } {
-    while (this.#banned.length > 0 && this.#banned[0].bannedUntil <= now) {
-      this.#unsent.push(
-        Object.assign(this.#banned.shift() as Interest<Copy>, { bannedUntil: 0, strikes: MAX_STRIKES / 2 }),
-      )
-      this.#bitmap = undefined
-    }
     if (now >= this.#sweptAt + SWEEP_EVERY_MS) this.#sweep(now, false)
     else if (this.size > this.#sizeAfterSweep + MAX_UNUSED) this.#sweep(now, true)
     const bits = Math.min(
@@ -132,13 +115,13 @@ export class Interests<Copy> {
     )
     if (this.#bitmap?.length !== (GROUP_BITS + bits) / 8) {
       this.#bitmap = Buffer.alloc((GROUP_BITS + bits) / 8)
-      for (const [slot, { bannedUntil }] of this.#bySlot) if (bannedUntil === 0) draw(this.#bitmap, slot)
+      for (const { slot } of this.#byTag.values()) draw(this.#bitmap, slot)
     }
-    const sent = this.#unsent.filter(({ bannedUntil }) => bannedUntil === 0)
+    const sent = this.#unsent
     this.#unsent = []
     const settle = (mark: number | undefined): void => {
       if (mark === undefined) this.#unsent = [...sent, ...this.#unsent]
-      else for (const interest of sent) if (interest.bannedUntil === 0) interest.clearFrom = mark
+      else for (const interest of sent) interest.registeredAt = mark
     }
     return { bitmap: Buffer.from(this.#bitmap), settle }
   }
@@ -148,18 +131,17 @@ export class Interests<Copy> {
   }
 
   #sweep(now: number, isThorough: boolean): void {
-    for (const [slot, interest] of this.#bySlot) {
-      if (interest.isUnused && (isThorough || !interest.isWanted)) this.#bySlot.delete(slot)
+    for (const [tag, interest] of this.#byTag) {
+      if ((isThorough || !interest.isWanted) && !this.#hasCopies(tag)) this.#byTag.delete(tag)
       interest.isWanted = false
     }
-    this.#unsent = this.#unsent.length > MAX_UNUSED ? [...this.all()].filter(isUnconfirmed) : this.#unsent
+    if (this.#unsent.length > MAX_UNUSED)
+      this.#unsent = [...this.#byTag.values()].filter(({ registeredAt }) => registeredAt === NOT_YET)
     this.#sweptAt = now
     this.#sizeAfterSweep = this.size
     this.#bitmap = undefined
   }
 }
-
-const isUnconfirmed = ({ clearFrom }: Interest<unknown>): boolean => clearFrom === Number.POSITIVE_INFINITY
 
 function draw(bitmap: Buffer, slot: number): void {
   const group = slot >> 16

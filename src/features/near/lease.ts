@@ -1,6 +1,7 @@
 import { type Holding, NEAR_LEASE_MS, type Notice, type Position } from '../../contract/near.ts'
+import type { DependencyIndex } from '../../local/dependency-index.ts'
 import { ignoreFault, type StoreClient } from '../../transport/client.ts'
-import { Interests } from './interests.ts'
+import { type Interest, Interests } from './interests.ts'
 import type { Subscription } from './subscription.ts'
 
 export const RENEW_EVERY_MS = NEAR_LEASE_MS / 4
@@ -18,31 +19,29 @@ const FEW_INTERESTS = 64
 const DRIFT = 0.001
 const NEVER = Number.NEGATIVE_INFINITY
 
-export interface Droppable {
-  drop(): void
-}
+/** What the notices say of a tag since some mark. `unknown` means that only the store can tell. */
+export type Standing = 'unchanged' | 'changed' | 'guarded' | 'unknown'
 
 /** What a lease needs of the near cache. */
 export interface Holder {
   readonly id: string
-  /** Moves the clock of events on, and reads it. */
-  tick(): number
+  readonly index: Pick<DependencyIndex<unknown>, 'fence' | 'tick' | 'hasChanged' | 'isUsed' | 'dropDependents'>
   subscriptionFor(partition: number): Subscription
   onLeaseChange(): void
 }
 
 /** This process's near lease on one partition, and how far it has followed that partition's notices. */
-export class NearLease<Copy extends Droppable> {
-  interests: Interests<Copy>
+export class NearLease {
+  interests: Interests
   servesUntil = NEVER
-  /** What the store answered before this mark may have been overtaken unheard. */
-  clearFrom = Number.POSITIVE_INFINITY
   /** Every notice up to here has been applied. */
   position: Position | undefined
   readonly #client: StoreClient
   readonly #partition: number
   readonly #holder: Holder
   readonly #heard = { epoch: Number.NaN, sequence: 0 }
+  /** Before this mark, a notice may have gone unheard. */
+  #unbrokenFrom = Number.POSITIVE_INFINITY
   #noticesHeard = 0
   #tenure: number | undefined
   #serial = 0
@@ -61,20 +60,52 @@ export class NearLease<Copy extends Droppable> {
     this.#client = client
     this.#partition = partition
     this.#holder = holder
-    this.interests = new Interests(client.runtime.now())
+    this.interests = this.#noInterests()
+  }
+
+  /** Undefined while this process has no lease. */
+  want(tag: string): Interest | undefined {
+    if (!this.position) return undefined
+    const interest = this.interests.want(tag)
+    if (this.interests.hasUnsent) this.#register()
+    return interest
+  }
+
+  /** Whether every notice for the tag since the mark would have reached this process, and none has. */
+  isQuietSince(tag: string, mark: number): boolean {
+    const interest = this.want(tag)
+    const isHeard =
+      interest !== undefined && /* @registered */ mark >= interest.registeredAt && mark >= this.#unbrokenFrom
+    return isHeard && /* @quiet-read */ !this.#holder.index.hasChanged(tag, mark) && !this.#client.isBehindOn(tag)
+  }
+
+  /** For a tag that has been quiet since the store showed it to have no guard. */
+  noteUnguarded(tag: string): void {
+    const { index } = this.#holder
+    const interest = this.interests.find(tag)
+    if (interest?.guards?.size || !this.#knows(interest, index.fence())) interest?.knowFrom(index.tick())
+  }
+
+  standing(tag: string, mark: number): Standing {
+    const now = this.#client.runtime.now()
+    const interest = this.want(tag)
+    interest?.forgetIfLapsed(now)
+    if (!this.#knows(interest, mark) || now >= this.servesUntil || this.#client.isBehindOn(tag)) return 'unknown'
+    if (interest?.guards?.size) return 'guarded'
+    return /* @quiet-reload */ this.#holder.index.hasChanged(tag, mark) ? 'changed' : 'unchanged'
   }
 
   renew(): void {
     this.#renewal ??= this.#client.runtime.detached(() =>
       this.#hold().then((isHeld) => {
         this.#renewal = undefined
-        if (isHeld) this.register()
+        if (isHeld) this.#register()
       }),
     )
   }
 
   /** Tells the store of new interests, soon. */
-  register(): void {
+  #register(): void {
     if (this.#isRegistering || this.#renewal || this.#tenure === undefined || !this.interests.hasUnsent) return
     this.#isRegistering = true
     const { runtime, defer } = this.#client
@@ -100,9 +131,9 @@ export class NearLease<Copy extends Droppable> {
   }
 
   empty(): void {
-    this.clearFrom = this.#holder.tick()
-    for (const interest of this.interests.all())
-      if (!interest.isUnused) for (const copy of interest.copies()) copy.drop()
+    const { index } = this.#holder
+    this.#unbrokenFrom = index.tick()
+    for (const tag of this.interests.tags()) index.dropDependents(tag)
   }
 
   /** If this fails, the lease just runs out. */
@@ -110,7 +141,7 @@ export class NearLease<Copy extends Droppable> {
     const client = this.#client
     const hasAsked = this.#serial > this.#leftAt
     this.#stopServing()
-    this.interests = new Interests(client.runtime.now())
+    this.interests = this.#noInterests()
     this.#leftAt = ++this.#serial
     const serial = this.#leftAt
     if (!hasAsked) return
@@ -119,6 +150,18 @@ export class NearLease<Copy extends Droppable> {
     const shard = client.shardOfPartition(this.#partition)
     if (shard.isUp)
       await client.attempt(shard, (store) => store.leave(this.#partition, this.#holder.id, serial)).catch(ignoreFault)
+  }
+
+  #noInterests(): Interests {
+    return new Interests((tag) => this.#holder.index.isUsed(tag), this.#client.runtime.now())
+  }
+
+  #knows(interest: Interest | undefined, mark: number): boolean {
+    return (
+      interest !== undefined &&
+      /* @unbroken */ this.#unbrokenFrom < interest.knownFrom &&
+      /* @guards-known */ interest.knownFrom <= mark
+    )
   }
 
   async #hold(): Promise<boolean> {
@@ -143,7 +186,7 @@ export class NearLease<Copy extends Droppable> {
     // A notice from another log came meanwhile, and there is no telling which of the two is the newer.
     const isInDoubt = holding?.epoch !== this.#heard.epoch && this.#noticesHeard !== noticesBefore
     const counts = holding && !isInDoubt && leftAt === this.#leftAt
-    settle(counts ? this.#holder.tick() : undefined)
+    settle(counts ? this.#holder.index.tick() : undefined)
     if (!counts) return false
     shard.isUp = true
     // Whatever broke the tenure may have broken the subscription too, and a new tenure hides the missed notices.

@@ -3,19 +3,21 @@
  *
  * A copy is kept only if the store knew of this process's interest in all that it depends on before the value was read,
  * and no notice about any of that has come since. It is served only under the leases of those partitions.
+ *
+ * Keeping a value from the store also shows that none of that was guarded. Notices tell of every later guard and lift,
+ * so from then on this process can reload the value and keep it without asking the store.
  */
 import type { Timer } from '../../base/runtime.ts'
-import { prefixOf } from '../../contract/layout.ts'
 import type { Acknowledgement, Receipt } from '../../contract/near.ts'
-import type { GuardChange } from '../../contract/tags.ts'
+import { effectOf, type GuardChange } from '../../contract/tags.ts'
+import { DependencyIndex } from '../../local/dependency-index.ts'
 import type { NearCopies } from '../../read/near-copies.ts'
 import type { Watermarks } from '../../tags/watermarks.ts'
 import type { Shard, StoreClient } from '../../transport/client.ts'
 import { Acknowledgements } from './acknowledgements.ts'
-import { Copies, type Owner, type Tier } from './copies.ts'
-import type { Kept } from './kept.ts'
+import { Copies, type NearCopy, type Owner, type Tier } from './copies.ts'
 import { type Holder, NearLease, RENEW_EVERY_MS } from './lease.ts'
-import { Notices, type Recipient } from './notices.ts'
+import { isLift, Notices, type Recipient } from './notices.ts'
 import { Subscription } from './subscription.ts'
 
 /** A process that neither reads near nor waits for holders for this long gives up its leases and connections. */
@@ -35,7 +37,8 @@ export class NearTier implements Tier, Holder, Recipient {
   readonly id: string
   readonly client: StoreClient
   readonly watermarks: Watermarks
-  leases: NearLease<Kept>[] = []
+  readonly index = new DependencyIndex<NearCopy>()
+  leases: NearLease[] = []
   servesUntil = NEVER
   isUsed = false
   readonly #prefix: string
@@ -44,7 +47,6 @@ export class NearTier implements Tier, Holder, Recipient {
   readonly #subscriptions = new Map<Shard, Subscription>()
   readonly #acknowledgements: Acknowledgements[] = []
   readonly #notices: Notices
-  #mark = 0
   #isHolding = false
   #isClosed = false
   #timer: Timer | undefined
@@ -68,12 +70,6 @@ export class NearTier implements Tier, Holder, Recipient {
 
   get holdsLease(): boolean {
     return this.client.runtime.now() < this.servesUntil
-  }
-
-  readonly mark = (): number => this.#mark
-
-  tick(): number {
-    return ++this.#mark
   }
 
   copies(owner: Owner & { readonly keyPrefix: string }, maxBytes: number): NearCopies {
@@ -107,25 +103,15 @@ export class NearTier implements Tier, Holder, Recipient {
 
   waitFor(receipt: Receipt, changes: readonly GuardChange[]): Promise<void> | undefined {
     if (receipt.holders.length === 0 && receipt.unknownHoldersMs === 0) return undefined
-    const { partition } = receipt
-    const isHolder = receipt.holders.some(({ id }) => id === this.id)
-    const waitsForSelf = isHolder && !this.#notices.applyOwn(partition, changes)
     this.#hasWaited = true
-    return this.#acknowledgementsOf(partition).waitFor(receipt, waitsForSelf)
+    const mustAsk = changes.every((change) => isLift(effectOf(change)))
+    return this.#acknowledgementsOf(receipt.partition).waitFor(receipt, mustAsk)
   }
 
   readonly noteAcknowledgement = (ack: Acknowledgement): void => this.#acknowledgementsOf(ack.partition).note(ack)
 
-  copiesOf(tag: string): Copies | undefined {
-    return this.#copies.get(prefixOf(tag))
-  }
-
   drop(partitions: number): void {
     for (const [partition, lease] of this.leases.entries()) if (partitions & (1 << partition)) lease.empty()
-  }
-
-  forgetUnused(): void {
-    for (const lease of this.leases) lease.interests.forgetUnused(this.client.runtime.now())
   }
 
   /** Gives the leases back, until the next near read. */
@@ -136,7 +122,6 @@ export class NearTier implements Tier, Holder, Recipient {
 
   async close(): Promise<void> {
     this.#isClosed = true
-    this.#notices.finish()
     await this.stopHolding()
     this.#hangUp()
   }
@@ -181,7 +166,7 @@ export class NearTier implements Tier, Holder, Recipient {
     }
     if (this.leases.length === 0)
       this.leases = client.partitions().map((partition) => new NearLease(client, partition, this))
-    for (const copies of this.#copies.values()) copies.wantGenerations(now)
+    for (const copies of this.#copies.values()) copies.wantGenerations()
     for (const lease of this.leases) lease.renew()
     this.watermarks.poll(now)
   }

@@ -140,9 +140,8 @@ export function cacheManager(cache: Cache, options: CacheManagerOptions = {}): C
         'Use wrap to fill and del after a write. In NestJS, use freshInterceptor. To accept the risk, pass cacheManager allowSet: true.',
       )
     }
-    await cache.invalidateKey(key)
     classes.learn(value, originOf(key))
-    await extension.keys.fill(key, value, { ttl: orDefault(ttl) })
+    await extension.keys.replace(key, value, { ttl: orDefault(ttl) })
   }
 
   async function announce(name: EventName, event: object, work: Promise<unknown>): Promise<true> {
