@@ -14,7 +14,7 @@ import { against, type Contender, chosen, fastest, type Turn, takeTurns } from '
 const ROW_BYTES = 95
 /** Five programs share the cores, so code is compiled late, and turns and their warm-up must be longer. */
 const TURN_FACTOR = 2
-const WARM_UP_MS = Number(process.env.WARM ?? 12_000)
+const WARM_UP_MS = 12_000
 const PROFILE_MS = 2000
 
 /** The shapes of three clusters in github.com/twitter/cache-trace, March 2020. */

@@ -207,7 +207,7 @@ export class Filler {
     this.#loads.end(load)
     if (!load.isAnswered) for (const request of load.requests) this.#answer(request, loaded, outcome)
     else if (--this.answeredEarly === 0) for (const resolve of this.#onDrained.splice(0)) resolve()
-    for (const request of load.followers ?? []) {
+    for (const request of /* @followers */ load.followers ?? []) {
       if (request.isSettled) continue
       if (this.#suitsFollower(request, loaded, outcome)) this.#answer(request, loaded, outcome)
       else {
@@ -252,7 +252,8 @@ export class Filler {
     const outer = request.caller?.parent?.dependencies
     if (outer && load.isLocal && nearCopy) /* @pass-on-reload */ request.state.near?.passOn(nearCopy, outer)
     else if (outer) {
-      request.passOn()
+      /* @taker */ request /* @ */
+        .passOn()
       /* @pass-on-miss */ outer.include(draft.dependencies)
       outer.endBy(draft.ttlMs > 0 && load.lease ? load.lease.askedAt + draft.ttlMs : Number.NEGATIVE_INFINITY)
       if (outcome !== 'stored') /* @unstored-inner */ outer.doNotStore()

@@ -15,6 +15,7 @@ export const HOOK_VARIANTS = {
     ['"not found" from outside every load is built upon', 'asked-before', 'false', 'and from a queue only'],
     ['a memo from before the watch is built upon', 'old-memo', 'undefined', 'memo from before any load ran'],
     ['every shared promise counts as set-up', 'set-up', 'true', 'ten seconds is set-up'],
+    ['a local reload dates what it was handed by its own start', 'lender-mark', 'Infinity', 'a local reload is not kept'],
     ['a connection counts as rows', 'connection', 'false', 'brings no rows'],
   ],
   'test/core/writes.test.ts': [

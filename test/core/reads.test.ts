@@ -336,10 +336,10 @@ test('readers in a crowd share a result that is not kept, whichever process load
   assert.deepEqual(db.calls, [1])
 })
 
-test('a reader whose near copy a notice has ended asks for the lease in its first call', async () => {
+test('a holder that must reload through the store asks for the lease in its first call', async () => {
   const w = world()
   const db = table({ 1: 'old' })
-  const [holder, writer] = w.fleet(2, db, { near: true, tags: () => ['tag'] })
+  const [holder, writer] = w.fleet(2, db, { near: true, tags: () => ['tag'], staleIfError: '1m' })
   await w.advance(1_100)
   for (let count = 0; count < 3; count++) await w.finish(holder.rows.get(1))
   db.set(1, 'new')

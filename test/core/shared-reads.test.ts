@@ -272,3 +272,27 @@ describe('a read whose dependencies cannot be inherited', () => {
     assert.deepEqual(errors, [])
   })
 })
+
+test('a local reload is not kept if it was handed a row from before a write', async () => {
+  const { w, cache, rows, rename } = await start({ near: true })
+  let read = () => rows.get(1)
+  const pages = cache.define('pages', { load: () => read(), ttl: '1h', near: true })
+  await w.advance(1_100)
+  for (let reads = 0; reads < 4; reads++) await w.finish(pages.get(1))
+
+  const slow = gate()
+  let memo
+  const lend = () => {
+    memo = rows.get(1).then(String)
+    return slow.promise
+  }
+  const lender = cache.getOrLoad('lender', lend, { ttl: '1h' })
+  await w.advance(5)
+  await rename(1)
+  read = () => memo
+  assert.equal(await w.finish(pages.get(1)), 'old')
+  read = () => rows.get(1)
+  assert.equal(await w.finish(pages.get(1)), 'new')
+  slow.open()
+  await w.finish(lender)
+})

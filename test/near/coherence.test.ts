@@ -123,7 +123,7 @@ for (const [layout, settings] of LAYOUTS) {
       await w.advance(100)
       db.set(1, 'new')
       for (let read = 0; read < 3; read++) assert.equal(await late.rows.get(1), 'old')
-      assert.equal(late.cache.stats().rows.nearHits, 1)
+      assert.equal(late.cache.stats().rows.nearHits, 2)
       await w.advance(1_900)
       assert.deepEqual([await late.rows.get(1), await holder.rows.get(1)], ['new', 'new'])
     })

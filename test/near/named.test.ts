@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import fc from 'fast-check'
-import { Named, nameOf } from '../../src/features/near/named.ts'
+import { Named, nameOf } from '../../src/local/named.ts'
 
 test('items are found exactly as in a map, whichever share a slot', () => {
   const crowded = fc.integer({ min: -4, max: 4 }).chain((n) => fc.constantFrom(64 * n, 2 ** 32 * n, `x${n}`, `0${n}`))

@@ -51,13 +51,15 @@ const outlasting = reloading(({ db, sleep, now }) => ({
 }))
 
 /** A page is built from the row, which always has near copies. */
-function builtOn(near: boolean, { inOtherCache = false, row = PLAIN as Options } = {}): typeof plain {
+function builtOn(near: boolean, { inOtherCache = false } = {}): typeof plain {
   const scenario = onOneRow(
-    ({ process }) => ({ ...row, near: process === 'reader' }),
-    ({ cache, createCache, rows, process }) => {
-      const options = { load: (id: number) => rows.get(id), ttl: TTL_MS, near: near && process === 'reader' }
-      // The other cache subscribes first, and so hears first.
-      const pages = (inOtherCache ? createCache() : cache).define('page', options)
+    ({ process }) => ({ ...PLAIN, near: process === 'reader' && !inOtherCache }),
+    ({ cache, createCache, db, rows: ownRows, process }) => {
+      const isHolder = process === 'reader'
+      const pages = cache.define('page', { ...PLAIN, load: (id: number) => rows.get(id), near: near && isHolder })
+      // The later cache subscribes later, and so hears later.
+      const load = (_: number): Promise<number> => db.get<number>('row')
+      const rows = inOtherCache ? createCache().define('row', { ...PLAIN, load, near: isHolder }) : ownRows
       return { reads: { get: () => pages.get(1), getRow: () => rows.get(1) } }
     },
   )
@@ -104,7 +106,10 @@ export const LOCAL: readonly Scenario[] = [
     tagged('local-follower-tags', following('invalidateTags')),
     builtOn(true)('local-outer', racing('invalidate')),
     builtOn(true)('local-outer-write', guarded('write')),
-    builtOn(false)('local-inner', { ...racing('invalidate'), before: { reader: ['settle', 'getRow', 'invalidate'] } }),
+    builtOn(false)('local-inner', {
+      ...racing('invalidate'),
+      before: { reader: ['settle', 'getRow', 'getRow', 'invalidate'] },
+    }),
     builtOn(false)('local-inner-waits', {
       before: { reader: ['settle', 'getAnother'] },
       processes: { reader: [['getRow', 'get']], writer: [] },

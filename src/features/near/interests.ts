@@ -39,7 +39,7 @@ export class Interest {
     const token = effect.slice(1)
     this.guards?.delete(token)
     if (/* @guard-heard */ effect[0] === PLACED)
-      this.guards = /* @earlier-guards */ (this.guards ?? new Map()).set(token, now + GUARD_MS)
+      this.guards = /* @earlier-guards */ (this.guards ?? /* @no-guards */ new Map()).set(token, now + GUARD_MS)
   }
 
   knowFrom(mark: number): void {
