@@ -68,7 +68,8 @@ describe('hosts', { concurrency: true }, () => {
       const reader = fork(script, [through, url, stage.redis.url, name], { execArgv: ['--import', 'tsx'] })
       cleanUp(() => reader.kill('SIGKILL'))
       const read = async () => reader.send('read') && (await once(reader, 'message'))[0]
-      await until(async () => (await read()).isHit)
+      // Only then does it rely on the writer to tell it, so that the write must wait until its trust has run out.
+      await until(async () => (await read()).isAtOnce)
       reader.kill('SIGSTOP')
       const startedAt = performance.now()
       await client.query("UPDATE users SET name = 'meanwhile' WHERE id = 1")
