@@ -1,4 +1,4 @@
-/** The stable `code` of an `UnstaleError`. `docs/operating.md` says what to do about each. */
+/** The stable `code` of an `UnstaleError`. `docs/operating.md` explains each. */
 export type ErrorCode =
   | 'BAD_OPTION'
   | 'BAD_ID'

@@ -21,7 +21,14 @@ export type IdColumns<I> = unknown extends I
 
 type PartColumns<I> = { readonly [Part in keyof I]-?: undefined extends I[Part] ? never : IdColumns<I[Part]> }
 
-/** With neither `id` nor `tag`, any change to the table clears the collection. */
+/**
+ * With neither `id` nor `tag`, any change to the table clears the collection. A rule covers the table's partitions and
+ * children, and protects only the collection that declares it, so each collection that shares a tag needs it.
+ *
+ * A feed invalidates each usual spelling of a value, after passing it through the collection's `key`. A date or time
+ * has 50 to 100. A date before 1980, an id of two dates, and a tag or scope from a column such as `citext` clear the
+ * collection.
+ */
 export type Dependency<I> = {
   /** `'users'`, `'billing.invoices'` or `'"Order Lines"'`. */
   readonly table: string

@@ -64,17 +64,29 @@ export interface App {
 }
 
 export const FAULTS = [
+  /** A call to the cache takes effect, and its caller gets an error. */
   'lost-reply',
+  /** The caller gets an error, and the call takes effect at any later time, or never. */
   'late-request',
+  /** A call takes effect a second time, at any later time. */
   'duplicate',
+  /** A near cache's notice or acknowledgement does not arrive. */
   'lost-message',
+  /** Nor does any later one, until the process subscribes again. */
   'lost-subscription',
+  /** The store loses one key, or the records of its log. */
   'eviction',
+  /** The store loses everything but write-behind counters. */
   'flush',
+  /** A process stops. Requests that it has sent still take effect. */
   'death',
+  /** The clock jumps with calls in flight. */
   'pause',
 ] as const
-/** A kind of failure that a scenario may allow. */
+/**
+ * A kind of failure that a scenario may allow. A call that fails because of one is not judged, and No gap is waived for
+ * a write whose guard one may have removed.
+ */
 export type Fault = (typeof FAULTS)[number]
 
 export type CallsByProcess = Readonly<Record<string, readonly string[]>>
@@ -88,7 +100,16 @@ export function turnsOf(sequence: Sequence): readonly CallsByProcess[] | undefin
   return turns.some((turn) => typeof turn === 'object') ? (turns as CallsByProcess[]) : undefined
 }
 
-/** An application and its starting data, whose schedules `explore` tries. */
+/**
+ * An application and its starting data, whose schedules `explore` tries. Keep state inside `app`. Rows must suit
+ * `structuredClone`.
+ *
+ * Each call to the database or the cache is two events, its effect and its reply, and calls in flight take effect in
+ * any order. Time passes by itself only while a caller waits and nothing is in flight, so only the fault `pause` lets a
+ * deadline overtake a call. A process exits when it has nothing left but background timers. Jitter is 0, and the
+ * database never fails. A read that makes several queries while a write is under way may mix two states, and is not
+ * judged.
+ */
 export interface Scenario {
   readonly name: string
   /** The database at the start. */

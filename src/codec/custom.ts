@@ -9,7 +9,13 @@ export interface ValueType {
   decode(encoded: any): unknown
 }
 
-/** The classes that cached values may hold, each under the name that is stored with it. */
+/**
+ * The classes that cached values may hold, each under the name that is stored with it. The first that matches wins, and
+ * a process that does not know a name treats the entry as a miss.
+ *
+ * With or without them, a value may nest 500 levels deep, and hold 2 million objects, 20 million items and 500 million
+ * characters. An own getter is read once, one object in two places comes back as two, and a sparse array is refused.
+ */
 export type ValueTypes = Readonly<Record<string, ValueType>>
 export type CustomTypes = ReadonlyMap<string, ValueType>
 

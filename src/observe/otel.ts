@@ -41,6 +41,10 @@ const COUNTERS = {
 
 /**
  * Reports the cache's metrics, and a span for each load, until the returned function is called or the cache closed.
+ *
+ * Requests share loads, so a load's span is the root of its own trace, with links to up to 32 of the requests that
+ * caused it. Hits have no span. The OpenTelemetry Collector and Prometheus's OTLP receiver add `_seconds` to the names
+ * of `unstale_feed_lag` and `unstale_load_duration`.
  * @example const stop = instrument(cache)
  */
 export function instrument(cache: Cache, options: InstrumentOptions = {}): () => void {

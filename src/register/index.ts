@@ -1,6 +1,9 @@
 /**
  * `node --import unstale/register app.js` puts the query cache under each driver that the process loads.
  *
+ * The drivers share one cache, and their exports gain `stats`, `uncached` and `report`. The pools of an explicit `cachedPg`
+ * keep their own. An imported postgres.js is found if it is installed for the main file, the working directory or unstale.
+ *
  * Only the CommonJS build is used, since a driver is wrapped while `require` waits. The cache is loaded with the first
  * driver, so a process that has none pays almost nothing.
  */

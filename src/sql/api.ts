@@ -30,16 +30,32 @@ export interface QueryCache {
    * @example const user = await pg.uncached(() => prisma.user.findUnique({ where: { id } }))
    */
   uncached<R>(task: () => R): Promise<Awaited<R>>
-  /** The reads of this process by statement shape, the most frequent first. */
+  /**
+   * The reads of this process by statement shape, the most frequent first, for up to 1,000 shapes. With a cache, the
+   * first fifty are also in `cache.stats()['(sql)']`, the metric `unstale.sql.reads`, `unstale top` and `unstale
+   * doctor`.
+   */
   stats(): StatementStats[]
   /**
    * Writes a page about the reads of this process, and keeps it up to date until the process exits.
+   *
+   * Times run from the call to the server's answer, so they include the network and any delay in a busy process. A hit
+   * counts as saving its statement's average miss.
    * @example pg.report('unstale.html')
    */
   report(file: string): void
 }
 
-/** The options of `installTriggers` and `uninstallTriggers`. */
+/**
+ * The options of `installTriggers` and `uninstallTriggers`.
+ *
+ * Each install replaces its role's last choice of tables and roles, and several roles may each install on their own
+ * tables. It refuses before it changes anything if the server is read-only or too old, if `set_config` has been
+ * revoked, if a named table or role is unknown, or if it cannot create its schema.
+ *
+ * A dropped table's function, and a role's grant on the log, go once a `DROP TABLE` or `REVOKE` through the driver has
+ * committed. After another program's, they go within a few seconds while a process is reading, or at the next install.
+ */
 export interface TriggerOptions<Connection = unknown> {
   /** A `postgres://` URL, or a pool or the settings of the driver, for the role that owns the tables. */
   readonly connection: string | URL | Connection

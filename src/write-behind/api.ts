@@ -1,6 +1,6 @@
 import type { Duration } from '../base/duration.ts'
 
-/** Names one total of a counter. */
+/** Names one total of a counter. Text has up to 500 characters without NUL, and a scope up to 128. */
 export type CounterId = string | number | bigint
 
 /** The increments that one call of `flush` adds to the database. */
@@ -28,7 +28,10 @@ export interface CounterOptions extends CounterTable {
   readonly flushEvery?: Duration | false | undefined
   /** Deadline of one call of `flush` or `load`, and of reading a batch from the store. Default: `'30s'`. */
   readonly timeout?: Duration | undefined
-  /** Of ids that wait for a flush; past it, increments are refused. Default: 100,000. */
+  /**
+   * Of ids that wait for a flush, split evenly over four shards; past it, increments are refused with `OVERLOADED`.
+   * Default: 100,000.
+   */
   readonly maxPending?: number | undefined
   /** `false` shares the counter between all scopes. */
   readonly scope?: boolean | undefined
@@ -46,9 +49,17 @@ export interface Counter {
   /**
    * Resolves once the store has it or, if the store may evict it or is down, once the database has it. After
    * `STORE_UNAVAILABLE` or `FLUSH_FAILED` it counts once or not at all. Those also go to `onError`.
+   *
+   * `by` is a whole number within ±2^32. On the way to the database, a process gathers its increments into at most 40
+   * batches a second. A process that finds that Redis has lost increments which it acknowledged reports
+   * `INCREMENTS_LOST`, with an upper bound. In case that process has ended, those that flush report
+   * `INCREMENTS_IN_DOUBT`.
    */
   increment(id: CounterId, by?: number): Promise<void>
-  /** The flushed total plus what is pending. */
+  /**
+   * The flushed total plus what is pending. It asks the store and the database each time; to cache it, call it from a
+   * loader.
+   */
   get(id: CounterId): Promise<number>
   /** Resolves once all that was acknowledged before this call has been flushed, by any process. */
   flush(): Promise<void>

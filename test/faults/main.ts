@@ -1,4 +1,4 @@
-/** `npm run faults`. See docs/fault-runs.md. */
+/** `npm run faults`. See the README here. */
 import { randomInt } from 'node:crypto'
 import { mkdtempSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'

@@ -21,11 +21,9 @@ async function untilFiltered({ cache, rows }) {
   await until(() => rows.get(404).then(() => cache.stats().rows.filtered > before), 90_000)
 }
 
-/** The code block of the two pages that contains `text`. */
+/** The code block of the page that contains `text`. */
 const sample = (text) =>
-  ['docs/patterns.md', 'docs/counters.md']
-    .map(readPage)
-    .join('\n')
+  readPage('docs/patterns.md')
     .split(/^```\w*$/m)
     .find((block, index) => index % 2 && block.includes(text))
 const AsyncFunction = (async () => {}).constructor

@@ -1,4 +1,9 @@
-// Runs the Debezium feed against real servers. See "The test rig" in docs/debezium.md.
+// `npm run rig` installs and starts PostgreSQL, MySQL 8.4, Kafka 4.3 and Debezium 3.7 on loopback, and runs the settings
+// and the first sample of docs/debezium.md against them. It needs Java 17, Maven, micromamba and a C++ compiler.
+//
+// It checks awkward keys under each encoding, then judges reads against racing writes while it kills the connector, the
+// broker and the consumer, and forces a snapshot, rebalances and an expired retention. `npm test` replays the events that
+// `--run cases --record` saves. `--run bench` measures latency and changes a second, and `--run huge` a million-row update.
 import { Command, Option } from 'commander'
 import { runBench } from './bench.ts'
 import { runCases } from './cases.ts'

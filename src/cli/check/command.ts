@@ -1,5 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander'
 
+const EXIT_HELP = `
+It exits with 0 if the promises hold, 1 on a violation, 2 if the search was cut
+short, and 3 if the scenario cannot be checked. A textbook pattern exits with 0
+even when it is stale.`
+
 function count(text: string): number {
   if (/^\d{1,15}$/.test(text)) return Number(text)
   throw new InvalidArgumentError('Pass a whole number.')
@@ -19,5 +24,6 @@ export function addCheckCommand(program: Command): void {
     .option('--max-runs <count>', 'of the full search; 0 skips it', count)
     .option('--random-runs <count>', 'random schedules to try if the full search is cut short (default: 2000)', count)
     .option('--seed <number>', 'of the random schedules (default: 1)', count)
+    .addHelpText('after', EXIT_HELP)
     .action(async (target, flags) => (await import('./run.ts')).checkThenExit(target, flags))
 }

@@ -5,7 +5,8 @@ import { clear, invalidate } from './invalidate.ts'
 
 const ABOUT_IDS = `
 Write an id as the collection's key option leaves it: 42, ada@example.com, or
-JSON such as '{"org":1,"day":{"$date":"2030-01-31"}}'.`
+JSON such as '{"org":1,"day":{"$date":"2030-01-31"}}'. If the client has a
+keyPrefix, put it at the start of --prefix.`
 
 const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value]
 

@@ -84,11 +84,17 @@ function openScreen(isLive: boolean, title: string, quit: () => void): Screen {
   return isLive ? liveScreen(() => [`Asking the processes on ${title}`], quit) : plainScreen()
 }
 
+const TOP_HELP = `
+It shows the processes that are reading from Redis or hold a near lease, so one
+that is idle, off or cut off is missing. Rates are those between reports, STALE
+counts from each process's start, and NEAR is the number of near holders.`
+
 export function addTopCommand(program: Command): void {
   addTargetOptions(program.command('top'))
     .description('show the hit ratio, loads, stale rate, hot ids and feed lag of the running processes')
     .option('--interval <seconds>', 'the time between frames', '1')
     .option('--once', 'print one frame and exit')
     .option('--json', 'print each frame as a line of JSON')
+    .addHelpText('after', TOP_HELP)
     .action(top)
 }

@@ -84,9 +84,16 @@ export interface DebeziumFeed {
    * await feed.consumeKafka(kafka, { topic: 'shop-cache' })
    */
   consumeKafka(client: KafkaClient, options: KafkaOptions): Promise<void>
-  /** Follows Debezium Server's Redis Streams until `close`. Resolves once the first entries are applied. */
+  /**
+   * Follows Debezium Server's Redis Streams, in the `compact` or `extended` format, until `close`. Resolves once the
+   * first entries are applied. It polls every 25 ms, never trims, and ignores a client's `keyPrefix`. Each process does
+   * all the work, so two are enough.
+   */
   consumeRedisStreams(client: RedisClient, options: StreamOptions): Promise<void>
-  /** For any other transport that keeps the connector's order. Resolves when it is safe to acknowledge the message. */
+  /**
+   * For any other transport that keeps the connector's order. Resolves when it is safe to acknowledge the message.
+   * Changes may come twice, and calls may overlap. Heartbeats in records that have a Kafka `offset` do not count here.
+   */
   handle(message: DebeziumMessage): Promise<void>
   /** The same for many messages, which share one wait. */
   handleBatch(messages: Iterable<DebeziumMessage>): Promise<void>

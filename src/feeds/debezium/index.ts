@@ -27,6 +27,15 @@ export type {
 /**
  * Invalidates what the cache's `dependsOn` rules name, from the JSON events of one Debezium connector.
  *
+ * A column is read by the event's schema and the table's definition. With neither, every usual reading of its value is
+ * invalidated: `19753` is also the day `2024-01-31`. Names match in any case, and a rule without a schema matches the
+ * table in all of them. A rounded value clears the collection, so pass events unparsed, and avoid
+ * `decimal.handling.mode=double` and `time.precision.mode=connect`. So do a time of day and a field of a MongoDB
+ * document.
+ *
+ * On PostgreSQL a heartbeat is a logical message whose prefix matches `unstale_heartbeat.*`. With several partitions it
+ * is sent through each, as twelve small records. On MySQL, waiting for a commit takes a write to the heartbeat table,
+ * at most 100 times a second, and passing over a huge transaction needs `gtid_mode=ON`.
  * @example
  * const feed = debeziumFeed(cache, { mysql: pool, connector: 'http://connect:8083/connectors/shop-cache' })
  * await feed.consumeKafka(kafka, { topic: 'shop-cache' })

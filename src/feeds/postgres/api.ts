@@ -14,7 +14,10 @@ export interface PostgresFeedOptions {
 
 /** A running change feed, as `watchPostgres` returns it. */
 export interface PostgresFeed {
-  /** Resolves once everything committed before this call is invalidated, whichever process is active. */
+  /**
+   * Resolves once everything committed before this call is invalidated, whichever process is active. Rejects with
+   * `FEED_BEHIND` after `timeout`, by default 30 s.
+   */
   sync(options?: { readonly timeout?: Duration | undefined }): Promise<void>
   status(): Promise<FeedStatus>
   /** Hands over to another process. `cache.close()` does this too. */

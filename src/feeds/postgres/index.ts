@@ -28,6 +28,17 @@ const feeds = new WeakMap<Extension, Map<string, Feed>>()
 
 /**
  * Invalidates what the cache's `dependsOn` rules name, whoever writes. Every process may call it; one is active.
+ *
+ * Each process holds one connection, and the active one a second, which keep the process alive until `close`. The call
+ * waits up to ten seconds for the feed to catch up. Creating a slot waits for every open transaction on the server, and
+ * collections read their loaders meanwhile. A slot that was dropped, advanced or lost clears its collections.
+ *
+ * The active feed applies the rules of its own process, so during a deploy a collection with a new rule reads its
+ * loader until a process that declares the rule becomes active.
+ *
+ * Tables must be logged. A rule may name no generated column, except a stored one from PostgreSQL 18 on, since the
+ * others are not sent. `synchronous_standby_names` may have no `*`, or the feed could become the standby that commits
+ * wait for. Only a superuser can restore the feed's event trigger from a dump, and a copy does not need it.
  * @example const feed = await watchPostgres(cache, { connection: databaseUrl })
  */
 export async function watchPostgres(cache: Cache, options: PostgresFeedOptions): Promise<PostgresFeed> {

@@ -23,6 +23,11 @@ interface Replica<Client> {
 
 /**
  * Lets loaders read replicas, but only those that have every write which invalidated the ids being loaded.
+ *
+ * A new process uses the primary until a replica has passed the moment of its first read, and so does every read while
+ * the store is down. A replica that is down, takes over a second to answer, or is on another cluster or timeline is
+ * reported and passed over until it recovers. After a failover, a role with `pg_read_all_stats` sees at once that a
+ * replica follows the new primary, and others by the next restartpoint. The reader needs no closing.
  * @example
  * const reader = replicaReader({ primary, replicas: [replica] })
  * const load = (id, context) => reader.read(context, (client) => findUser(client, id))

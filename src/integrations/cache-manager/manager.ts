@@ -61,6 +61,9 @@ const STORE = 'primary'
 /**
  * cache-manager's interface to a cache. Keys are those of `cache.getOrLoad` and `cache.invalidateKey`.
  *
+ * `refreshThreshold` counts for at most half the TTL, or every hit would reload. The `set` event of `wrap` says that a
+ * value was loaded, even if a `del` keeps it from being stored. In `get`, `mget` and `ttl`, a fault of Redis is a miss,
+ * and goes to the cache's `onError`. `disconnect` closes the cache, and leaves your Redis client open.
  * @example
  * const manager = cacheManager(cache, { ttl: '10m' })
  * const user = await manager.wrap('user:42', () => db.findUser(42))

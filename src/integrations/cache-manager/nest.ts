@@ -32,6 +32,9 @@ const ROUTE_METADATA = ['path', 'host', '__version__']
  * Given Nest's `CacheInterceptor`, returns a subclass that runs the handler inside one `wrap`. The stock one calls
  * `get` and then `set`, which stores a response that a write has overtaken.
  *
+ * Errors, files and event streams are never cached or shared, and responses are not sampled. A handler counts as a
+ * load, so at most `maxConcurrentLoads` run at once. An instance with private, non-enumerable or symbol fields, or a
+ * native base class, needs an entry in `types`; without one it is sent uncached, and the fault goes to `onError`.
  * @example
  * export class FreshInterceptor extends freshInterceptor(CacheInterceptor) {}
  */

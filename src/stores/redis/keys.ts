@@ -3,9 +3,16 @@
  *
  *     <prefix>:users#42          an entry
  *     <prefix>:#users#42         the version of a tag, after its name
- *     <prefix>:#log              a partition's log, with its near leases
+ *     <prefix>:#log              a partition's log, with its near leases and the feeds' progress
+ *     <prefix>:#layout           the number of this layout
+ *     <prefix>:#stamp<n>         the stamp of a primary that gives no replication id
+ *     <prefix>:#probe<random>    shows for a moment who answers reads
+ *     <prefix>:#reports          figures for `unstale top` and `hotIds`, while somebody asks
+ *     <prefix>:(counter) <name>#<n>   pending write-behind counters, which are users' data
  *
- * On a sharded store the last two have a hash tag after the `#`, which puts a partition's keys in one slot. A partition
+ * A version outlives its entries by two seconds. A guarded key has no expiry, so that no `volatile-*` policy evicts it.
+ *
+ * On a sharded store versions and logs have a hash tag after the `#`, which puts a partition's keys in one slot. A partition
  * is a range of slots, and its own slot lies in the middle. Clusters of 2, 3, 4, 6, 8 or 12 even shards divide between
  * partitions, so there an entry and its partition are on one shard.
  */

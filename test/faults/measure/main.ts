@@ -1,4 +1,4 @@
-/** `npm run faults:measure`. See docs/fault-runs.md. */
+/** `npm run faults:measure`. See ../README.md. */
 import { Argument, Command } from 'commander'
 import { evictions } from './evictions.ts'
 import { tags } from './tags.ts'
