@@ -22,6 +22,7 @@ const shown = (result) => [
   result.columns?.map(({ name, type, table, number }) => [name, type, table, number]),
   result.statement?.string,
   result.statement?.types,
+  Boolean(result.statement?.name),
   typeof result.state?.pid,
 ]
 const nameOf = async (sql, id) => (await sql`SELECT name FROM users WHERE id = ${id}`)[0].name
@@ -37,7 +38,9 @@ const READS = {
         const text = 'SELECT * FROM kinds'
         for (const query of [byId(), byId().values(), byId().raw(), sql`TABLE kinds`, sql.unsafe(text)])
           seen.push(shown(await query))
-        seen.push(shown(await sql.unsafe(`${text} WHERE id = $1`, ['2'])), shown(await sql`SELECT FROM kinds`))
+        for (const prepare of [false, true])
+          seen.push(shown(await sql.unsafe(`${text} WHERE id = $1`, ['2'], { prepare })))
+        seen.push(shown(await sql`SELECT FROM kinds`))
         await byId().forEach((row) => void seen.push(row))
       }
     }
@@ -88,6 +91,40 @@ const READS = {
     seen.push(await read().catch(({ message, query }) => [message, query]))
     sql.options.parsers[20] = () => 'replaced'
     return [...seen, shown(await read()), shown(await read())]
+  },
+
+  async 'options that are changed after the first hits'(open) {
+    const sql = open({ max: 2, prepare: false })
+    const { options } = sql
+    const { parsers, serializers, transform } = options
+    const seen = []
+    const changes = [
+      () => {},
+      () => (parsers[23] = (text) => `#${text}`),
+      () => (serializers[23] = (value) => `${value + 1}`),
+      () => (transform.column.from = (name) => name.toUpperCase()),
+      () => (options.transform = { ...transform, row: { from: Object.values } }),
+      () => (options.debug = (_, text) => seen.push(text)),
+    ]
+    for (const change of changes) {
+      change()
+      for (let round = 0; round < 3; round++) seen.push(shown(await sql`SELECT id FROM users WHERE id = ${1}`))
+    }
+    return seen
+  },
+
+  async "a pool's query that is cancelled while a reserved connection is answered"(open) {
+    const sql = open({ max: 2 })
+    const read = (db) => db`SELECT created_at::text FROM users WHERE id = ${1}`
+    for (let round = 0; round < 3; round++) await read(sql)
+    const [other, reserved] = [await sql.reserve(), await sql.reserve()]
+    await reserved`SET TIME ZONE 'Asia/Tokyo'`
+    for (let round = 0; round < 3; round++) await read(reserved)
+    const queued = sql`SELECT 1`
+    const cancelled = failure(queued)
+    await read(reserved).forEach(() => void queued.cancel())
+    other.release()
+    return [await cancelled, shown(await read(sql))]
   },
 
   async "a setting that is made through the pool, and one that is a reserved connection's own"(open) {
@@ -272,6 +309,34 @@ for (const [name, plain] of Object.entries(POSTGRES_JS)) {
       await sql.end()
       const [{ code }, [{ name }]] = await outcomes
       assert.deepEqual([code, name], ['57014', 'U1'])
+    })
+
+    test('a pool that closes its connections first answers the reads that are waiting for a check', async (t) => {
+      const { cache, opener } = await start(t)
+      const postgres = cachedPostgres(cache, { driver: plain, maxLag: 0 })
+      const sql = opener(postgres)({ max: 2 })
+      const read = () => sql`SELECT name FROM users WHERE id = ${1}`
+      await until(() => read().then(() => total(postgres, 'hits') > 1))
+      const events = []
+      read().then(([{ name }]) => events.push(name))
+      await Promise.resolve()
+      await sql.close()
+      assert.deepEqual(events, ['U1'])
+    })
+
+    test('a pool that cannot be served works uncached, says so, and keeps a loader from being stored', async (t) => {
+      const { cache, errors, postgres, opener, url } = await start(t)
+      const { hostname, port } = new URL(url)
+      const sql = opener(postgres)(
+        name === 'postgres.js 3'
+          ? { host: [hostname, hostname], port: [Number(port), Number(port)] }
+          : { open: (await import('../../node_modules/postgres/src/startup.js')).open },
+      )
+      const read = () => cache.getOrLoad('name', () => nameOf(sql, 1), { ttl: '1h' })
+      assert.equal(await read(), 'U1')
+      await sql`UPDATE users SET name = 'new' WHERE id = 1`
+      assert.equal(await read(), 'new')
+      assert.equal(errors.filter(({ message }) => /of a pool with .* are not cached/.test(message)).length, 1)
     })
 
     test('a loader inherits from the queries of its transactions and reserved connections', async (t) => {

@@ -55,3 +55,10 @@ test('checkEveryHit covers queries', async (t) => {
     ),
   )
 })
+
+test("a pool's hits are sampled at the given rate, and not drawn for again on their connection", async (t) => {
+  const { read, cache } = await withStaleResult(t, { sample: 0.1 })
+  for (let round = 0; round < 1_000; round++) await read()
+  // A hundred are expected, and ten of two draws. Either is more than five deviations away.
+  assert.ok(cache.stats()['(sql)'].sampled > 35)
+})
