@@ -3,7 +3,7 @@ import type { AnnounceReply, GuardChange, Version } from './tags.ts'
 
 /**
  * One key holds all that is known about an id: a set of guards and, for each shape, at most one value and one lease; at
- * times also a tombstone and a write lease. Each of these expires by itself, on the store's clock. Every call is
+ * times also a tombstone. Each of these expires by itself, on the store's clock. Every call is
  * atomic for each entry.
  */
 export interface EntryStore {
@@ -106,15 +106,15 @@ export interface EntryChange extends GuardChange {
   /** Leaves a tombstone for `TOMBSTONE_MS`. Row versions are ASCII digits of one length, and compare as text. */
   readonly version?: string | undefined
   /** With `guard`: asks for the entry's write lease. */
-  readonly enter?: { readonly shape: number; readonly versioned: boolean } | undefined
+  readonly enter?: { readonly shape: number } | undefined
   /** With `release`: gives up the write lease, offering a value, whose row version is `version`. */
   readonly offer?: Offer | undefined
 }
 
 /**
- * A write lease is the right of a write-through to leave its value. The first guard on an entry may take one, for
- * `WRITE_LEASE_MS`; later guards may share it only if all are versioned and of one shape. Any other change to the entry
- * revokes it. When its last guard goes, the newest offer becomes the value, unless a tombstone is newer still.
+ * A write lease is the right of a write-through to leave its value. Only an entry's sole guard may take one, for
+ * `WRITE_LEASE_MS`. Like any lease, it is revoked by the next change to the entry. If that change is its own offer, the
+ * offer becomes the value, unless a tombstone is newer.
  */
 export interface Offer {
   /** Names the write lease. Like a lease's token, it is never issued twice. */
@@ -133,8 +133,7 @@ export interface InvalidateReply extends Omit<AnnounceReply, 'receipt'> {
 
 /** One of the things that an entry holds. */
 export interface EntryRecord {
-  /** A write lease is listed as `contest`. */
-  readonly kind: 'value' | 'handoff' | 'lease' | 'guard' | 'tombstone' | 'contest'
+  readonly kind: 'value' | 'handoff' | 'lease' | 'guard' | 'tombstone'
   readonly leftMs: number
   readonly shape?: number
   readonly data?: Buffer

@@ -4,7 +4,7 @@ import { takeOrigin } from '../read/origin.ts'
 import type { Request } from '../read/request.ts'
 import type { Contestant, Target } from '../write/target.ts'
 
-/** A `write` whose guard enters the entry's contest, and whose cleanup offers the callback's result. */
+/** A `write` whose guard takes the entry's write lease, and whose lift offers the callback's result. */
 export function writeThrough<R>(core: Core, lookup: Request, target: Target, commit: () => R): Promise<Awaited<R>> {
   const { parts, writer } = core
   const { policy, state, shape } = lookup
@@ -13,7 +13,7 @@ export function writeThrough<R>(core: Core, lookup: Request, target: Target, com
   if (writer.current || !isCaching || state.inherits || policy.tracksWrites || lookup.isPrivate)
     return writer.write([target], () => commit())
 
-  const contestant: Contestant = { enter: { shape, versioned: policy.rowVersion !== undefined } }
+  const contestant: Contestant = { enter: { shape } }
   const taking = takeOrigin(parts, lookup)
   return writer.write([{ ...target, contestant }], async (): Promise<Awaited<R>> => {
     // From before the commit, like a load's: a tag invalidated after this ends the value.

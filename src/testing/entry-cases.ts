@@ -7,8 +7,8 @@ import { type Cases, eventually, type Fixture, LONG_MS, named, unlessStalled } f
 
 const [A, B] = [named('a'), named('b')]
 
-const enter = async (store: Fixture, guard: string, versioned: boolean): Promise<string> =>
-  (await store.invalidate({ guard, enter: { shape: 1, versioned } })).ticket
+const enter = async (store: Fixture, guard: string): Promise<string> =>
+  (await store.invalidate({ guard, enter: { shape: 1 } })).ticket
 
 const offer = (store: Fixture, release: string, ticket: string, text: string, version?: string): Promise<unknown> =>
   store.invalidate({ release, version, offer: { ticket, data: Buffer.from(text), ttlMs: LONG_MS } })
@@ -171,14 +171,14 @@ export const ENTRY_CASES: Cases = {
   },
 
   async 'an offer is stored only if nothing else has touched the entry'(store) {
-    const ticket = await enter(store, A, false)
+    const ticket = await enter(store, A)
     await offer(store, A, ticket, 'mine')
     assert.equal(await store.read(), 'mine')
-    await enter(store, A, false)
+    await enter(store, A)
     await offer(store, A, ticket, 'repeated late')
     assert.equal(await store.read(), undefined)
-    for (const disturb of [() => store.invalidate(), () => enter(store, B, false), () => enter(store, B, true)]) {
-      const disturbed = await enter(store, A, false)
+    for (const disturb of [() => store.invalidate(), () => enter(store, B)]) {
+      const disturbed = await enter(store, A)
       await disturb()
       await store.invalidate({ release: B })
       await offer(store, A, disturbed, 'overlapped')
@@ -186,18 +186,16 @@ export const ENTRY_CASES: Cases = {
     }
   },
 
-  async 'among versioned offers the newest wins, once the last has left'(store) {
-    for (const [first, second, winner] of [
-      ['1', '2', '2'],
-      ['4', '3', '4'],
-      ['5', '5', undefined],
-      ['1', '2', undefined],
-    ]) {
-      const tickets = [await enter(store, A, true), await enter(store, B, true)]
-      await offer(store, A, tickets[0], `${first}`, first)
-      assert.equal(await store.read(), undefined)
-      await offer(store, B, tickets[1], `${second}`, second)
-      assert.equal(await store.read(), winner)
-    }
+  async 'an offer is not stored beside an earlier guard'(store) {
+    await store.invalidate({ guard: A })
+    await offer(store, B, (await enter(store, B)) ?? '', 'overlapped')
+    assert.equal(await store.read(), undefined)
+  },
+
+  async 'an offer that is older than the tombstone is not stored'(store) {
+    await offer(store, A, await enter(store, A), 'newer', '2')
+    assert.equal(await store.read(), 'newer')
+    await offer(store, A, await enter(store, A), 'older', '1')
+    assert.equal(await store.read(), undefined)
   },
 }

@@ -145,9 +145,9 @@ export class Guards {
     change.release = this.#token
     change.answeredPlacement = placement
     // Whatever else named the entry inside this write may have changed the row again.
-    const result = ticket && !isNamedAgain ? target.contestant?.result : undefined
+    const result = !isNamedAgain ? target.contestant?.result : undefined
     change.version = result?.version ?? version ?? target.version
-    change.offer = result && { ticket: ticket as string, data: result.data, ttlMs: result.ttlMs }
+    change.offer = result && ticket ? { ticket, data: result.data, ttlMs: result.ttlMs } : undefined
     return change
   }
 

@@ -66,9 +66,10 @@ describe('on real servers', { concurrency: true }, () => {
         return db.calls.length === before
       }
       await apps[0].rows.get(2)
-      // A contest is short, so a stalled machine may need another round.
+      // A write lease is short, so a stalled machine may need another write.
       await until(() =>
-        Promise.all(apps.map(({ rows }) => rows.writeThrough(1, commit)))
+        apps[1].rows
+          .writeThrough(1, commit)
           .then(() => apps[0].rows.inspect(1))
           .then(({ state }) => state === 'filled'),
       )

@@ -54,7 +54,7 @@ for (const [layout, settings] of LAYOUTS) {
         [1, 0],
       ]) {
         for (const options of [{}, { rowVersion }]) {
-          test(`overlapping writers ending ${order} leave the newer value, ${options.rowVersion ? 'cached' : 'uncached'}`, async () => {
+          test(`overlapping writers ending ${order} leave no value, ${options.rowVersion ? 'with' : 'without'} versions`, async () => {
             const { a, b, begin, expectRead } = await start(options)
             const writes = [await begin(a), await begin(b)]
             writes[1].commit(1)
@@ -62,19 +62,18 @@ for (const [layout, settings] of LAYOUTS) {
             await writes[order[0]].end()
             await expectRead(2, 'loader')
             await writes[order[1]].end()
-            await expectRead(2, options.rowVersion ? 'cache' : 'loader')
+            await expectRead(2, 'loader')
+            await expectRead(2, 'cache')
           })
         }
       }
 
       test('versions past 2^53 are told apart', async () => {
-        const { a, b, begin, expectRead } = await start({ rowVersion })
-        const [older, newer] = [await begin(a), await begin(b)]
-        older.commit(2n ** 63n)
-        newer.commit(2n ** 63n + 1n)
-        await newer.end()
-        await older.end()
+        const { through, expectRead } = await start({ rowVersion })
+        await through(2n ** 63n + 1n)
         await expectRead(2n ** 63n + 1n, 'cache')
+        await through(2n ** 63n)
+        await expectRead(2n ** 63n, 'loader')
       })
 
       for (const [name, disturb] of Object.entries({

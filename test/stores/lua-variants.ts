@@ -31,9 +31,9 @@ export const LUA_VARIANTS = [
   ['changes to one key run apart', 'earlier-change', 'nil'],
   ['guards past the limit are dropped', 'merge-guards', '$1 = next(@all-guards)', 'guards past the limit'],
   ['any ticket will do for an offer', 'offer-ticket', 'true', 'an offer is stored only'],
-  ['the last offer wins', 'newer-offer', 'true', 'among versioned offers'],
-  ['one of two equal versions wins', 'tied-offer', 'false', 'among versioned offers'],
-  ['an offer ignores the tombstone', 'outdated-offer', 'true', 'among versioned offers'],
+  ['a change leaves a write lease standing', 'revoke-write-lease', '@left-record', 'an offer is stored only'],
+  ['a second guard takes a write lease', 'lone-guard', 'true', 'an offer is not stored beside'],
+  ['an offer ignores the tombstone', 'outdated-offer', 'true', 'an offer that is older'],
   // Versions
   ['a guarded tag gets a version', 'guard-forbids-version', 'false', 'a guarded tag gets no version'],
   ['a version is issued twice', 'unique-version', '1', 'a version stays the same'],

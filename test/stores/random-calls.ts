@@ -94,7 +94,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
       () => ({ key, version: pick([undefined, version]) }),
       () => ({ key, guard: id }),
       () => ({ key, guard: id, lapses: true }),
-      () => ({ key, guard: id, enter: { shape: pick(SHAPES), versioned: below(4) > 0 } }),
+      () => ({ key, guard: id, enter: { shape: pick(SHAPES) } }),
       () => ({ key, release: id }),
       release,
       release,

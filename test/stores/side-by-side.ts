@@ -12,10 +12,10 @@ const SHORT_MS = 900
 
 function playInMemory(seed, isSharded, names) {
   const store = new MemoryStore({ maxBytes: 2 ** 20, now: () => 0, shards: isSharded ? 1 : undefined })
-  const { slots, guards, writeLeases, tombstones } = store.entries
+  const { slots, guards, tombstones } = store.entries
   const server = {
     replace(key) {
-      for (const table of [slots, guards, writeLeases, tombstones]) table.delete(`${PREFIX}:${key}`)
+      for (const table of [slots, guards, tombstones]) table.delete(`${PREFIX}:${key}`)
     },
     loseLogs: () => store.loseLogs(),
     lapseGuards(tag) {

@@ -85,16 +85,8 @@ export class SimulatedServer {
   /** Takes one of `evictable`, or `EVERYTHING`. Counters stay: they promise nothing once they are lost. */
   lose(what: string): void {
     this.#onEvent?.({ lost: what })
-    const { slots, guards, writeLeases, tombstones } = this.#store.entries
-    for (const table of [
-      slots,
-      guards,
-      writeLeases,
-      tombstones,
-      this.#store.tags.versions,
-      this.#store.tags.guards,
-      this.#plain,
-    ]) {
+    const { entries, tags } = this.#store
+    for (const table of [entries.slots, entries.guards, entries.tombstones, tags.versions, tags.guards, this.#plain]) {
       if (what === EVERYTHING) table.clear()
       else table.delete(what)
     }
@@ -110,10 +102,8 @@ export class SimulatedServer {
   fingerprint(): string {
     const { entries, tags, partitions, listeners } = this.#store
     let text = `${this.#losses}${this.#countsMadeBy}`
-    for (const key of this.#entryKeys()) {
-      text += textOf([key, entries.slots.peek(key), entries.guards.peek(key), entries.writeLeases.peek(key)])
-      text += textOf(entries.tombstones.peek(key))
-    }
+    for (const key of this.#entryKeys())
+      text += textOf([key, entries.slots.peek(key), entries.guards.peek(key), entries.tombstones.peek(key)])
     for (const key of this.#tagKeys()) text += textOf([key, tags.versions.peek(key), tags.guards.peek(key)])
     text += textOf([tags.issued, [...partitions.values()].flat().map(stateOf)])
     for (const listening of listeners.values()) text += [...listening.keys()].sort()

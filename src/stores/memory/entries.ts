@@ -12,8 +12,7 @@ import {
   TOMBSTONE_MS,
   WRITE_LEASE_MS,
 } from '../../contract/entries.ts'
-import { type GuardOutcome, GuardTable } from './guards.ts'
-import { nextWriteLease, type WriteLease } from './write-lease.ts'
+import { GuardTable, type Outcome } from './guards.ts'
 
 interface Value {
   readonly token: string
@@ -43,7 +42,6 @@ export class MemoryEntries {
   readonly slots: LRUCache<string, Slot[]>
   /** Kept apart from the slots, so that a flood of values cannot evict a guard. */
   readonly guards = new GuardTable()
-  readonly writeLeases: LRUCache<string, WriteLease>
   readonly tombstones = new LRUCache<string, { version: string; expiresAt: number }>({
     maxSize: 100_000,
     sizeCalculation: () => 1,
@@ -56,10 +54,6 @@ export class MemoryEntries {
       sizeCalculation: (slots, key) =>
         slots.reduce((bytes, slot) => bytes + ENTRY_OVERHEAD_BYTES + (slot.value?.data.length ?? 0), key.length + 1),
     })
-    this.writeLeases = new LRUCache({
-      maxSize: maxBytes,
-      sizeCalculation: ({ best }) => ENTRY_OVERHEAD_BYTES + (best?.data.length ?? 0),
-    })
   }
 
   read(key: string, shape: number, now: number): Stored | null {
@@ -67,21 +61,19 @@ export class MemoryEntries {
     return value && !value.handoff ? stored(value, now) : null
   }
 
-  acquire(key: string, request: LeaseRequest, { nonce, leaseMs }: LeaseTerms, now: number): LeaseResult {
+  acquire(key: string, request: LeaseRequest, terms: LeaseTerms, now: number): LeaseResult {
     if (/* @entry-guarded */ this.guards.stateOf(key, now) === 'guarded') return { kind: 'guarded' }
     const { value, lease } = this.#liveSlot(key, request.shape, now) ?? {}
     if (value && value.token !== request.rejected) {
       if (!value.handoff) return { kind: 'value', stored: stored(value, now) }
       if (value.token === request.awaited) return { kind: 'handoff', stored: stored(value, now) }
     }
-    if (lease?.nonce === nonce) return { kind: 'leased', token: lease.token }
+    if (lease?.nonce === terms.nonce) return { kind: 'leased', token: lease.token }
     if (lease) {
       lease.waiting ??= newWaiting()
       return { kind: 'busy', token: lease.token, ended: lease.waiting.ended }
     }
-    const token = `${nonce}.${++this.#issuedTokens}`
-    this.#put(key, request.shape, value, { token, nonce, takenAt: now, expiresAt: now + leaseMs })
-    return { kind: 'leased', token }
+    return { kind: 'leased', token: this.#lease(key, request.shape, value, terms, now) }
   }
 
   renew(key: string, ref: Lease, leaseMs: number, now: number): void {
@@ -105,26 +97,22 @@ export class MemoryEntries {
     return !isOutdated
   }
 
-  invalidate(key: string, change: EntryChange, now: number): GuardOutcome & { ticket: string | undefined } {
-    const { version, enter } = change
-    for (const slot of this.slots.peek(key) ?? []) /* @wake-waiters */ slot.lease?.waiting?.end()
+  invalidate(key: string, change: EntryChange, now: number): Outcome {
+    const { guard = '', version = '', enter, offer } = change
+    const slots = this.slots.peek(key) ?? []
+    const offered = offer && slots.find(({ lease }) => lease?.token === offer.ticket)
+    for (const slot of slots) /* @wake-waiters */ slot.lease?.waiting?.end()
     /* @drop-slots */ this.slots.delete(key)
-    const { held, placement } = this.guards.change(key, change, now)
-    if (version !== undefined && version >= this.#tombstone(key, now)) {
+    const outcome = this.guards.change(key, change, now)
+    if (version && version >= this.#tombstone(key, now))
       this.tombstones.set(key, { version, expiresAt: now + TOMBSTONE_MS })
+    if (offered) {
+      this.#put(key, offered.shape, undefined, offered.lease)
+      this.fill(key, { ...offer, key, shape: offered.shape, token: offer.ticket, version, handoff: false }, now)
     }
-
-    const guardCount = this.guards.peek(key)?.size ?? 0
-    let lease = this.writeLeases.get(key)
-    if (enter && guardCount === 1)
-      lease = { ...enter, ticket: `${change.guard}.${++this.#issuedTokens}`, expiresAt: now + WRITE_LEASE_MS }
-    else if (lease) lease = lease.expiresAt > now ? nextWriteLease(lease, change, held) : undefined
-    this.writeLeases.set(key, guardCount > 0 ? lease : undefined)
-    if (guardCount === 0 && lease?.best && /* @offer-tombstone */ lease.best.version >= this.#tombstone(key, now)) {
-      const { data, expiresAt } = lease.best
-      this.#put(key, lease.shape, { token: lease.ticket, data: ownCopy(data), expiresAt, handoff: false }, undefined)
-    }
-    return { held, placement, ticket: enter && lease?.ticket }
+    if (enter && /* @only-guard */ this.guards.peek(key)?.size === 1)
+      outcome.ticket = this.#lease(key, enter.shape, undefined, { nonce: guard, leaseMs: WRITE_LEASE_MS }, now)
+    return outcome
   }
 
   inspect(key: string, now: number): EntryRecord[] {
@@ -138,8 +126,6 @@ export class MemoryEntries {
     }
     for (const { expiresAt } of this.guards.peek(key)?.values() ?? []) add('guard', expiresAt)
     add('tombstone', this.tombstones.peek(key)?.expiresAt)
-    const writeLease = this.writeLeases.peek(key)
-    add('contest', writeLease?.expiresAt, { shape: writeLease?.shape })
     return records
   }
 
@@ -154,6 +140,12 @@ export class MemoryEntries {
     if (slot?.value && slot.value.expiresAt <= now) /* @drop-value */ slot.value = undefined
     if (slot?.lease && slot.lease.expiresAt <= now) slot.lease = undefined
     return slot
+  }
+
+  #lease(key: string, shape: number, value: Value | undefined, { nonce, leaseMs }: LeaseTerms, now: number): string {
+    const token = `${nonce}.${++this.#issuedTokens}`
+    this.#put(key, shape, value, { token, nonce, takenAt: now, expiresAt: now + leaseMs })
+    return token
   }
 
   #put(key: string, shape: number, value: Value | undefined, lease: HeldLease | undefined): void {

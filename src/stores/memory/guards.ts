@@ -5,9 +5,10 @@ import { GUARD_MS, type GuardChange, MAX_GUARDS } from '../../contract/tags.ts'
 type Guards = Map<string, { readonly expiresAt: number; readonly placement: string }>
 
 /** What a change found of its guard, or left. */
-export interface GuardOutcome {
+export interface Outcome {
   readonly held: boolean
   readonly placement: string | undefined
+  ticket?: string
 }
 
 const MERGED = ''
@@ -29,7 +30,7 @@ export class GuardTable extends LRUCache<string, Guards> {
   }
 
   /** Places or removes the change's guard. */
-  change(key: string, { guard, release }: GuardChange, now: number): GuardOutcome {
+  change(key: string, { guard, release }: GuardChange, now: number): Outcome {
     const guards = this.#live(key, now)
     const token = guard ?? release
     const before = token === undefined ? undefined : guards.get(token)

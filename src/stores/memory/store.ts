@@ -7,7 +7,7 @@ import { REPORT_MS, type Store, type WholeSession } from '../../contract/store.t
 import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
 import { MemoryCounts } from './counts.ts'
 import { MemoryEntries } from './entries.ts'
-import type { GuardOutcome } from './guards.ts'
+import type { Outcome } from './guards.ts'
 import { MemoryPartition } from './partition.ts'
 import { MemoryVersions } from './versions.ts'
 
@@ -155,7 +155,7 @@ export class MemoryStore implements Store {
   }
 }
 
-const byChange = (outcomes: readonly GuardOutcome[]): Omit<AnnounceReply, 'receipt'> => ({
+const byChange = (outcomes: readonly Outcome[]): Omit<AnnounceReply, 'receipt'> => ({
   held: outcomes.map(({ held }) => held),
   placements: outcomes.map(({ placement }) => placement),
 })

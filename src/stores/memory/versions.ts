@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
 import type { GuardChange, Version } from '../../contract/tags.ts'
-import { type GuardOutcome, GuardTable } from './guards.ts'
+import { type Outcome, GuardTable } from './guards.ts'
 
 const VERSION_BYTES = 150
 
@@ -31,7 +31,7 @@ export class MemoryVersions {
     return kept.version
   }
 
-  invalidate(key: string, change: GuardChange, now: number): GuardOutcome {
+  invalidate(key: string, change: GuardChange, now: number): Outcome {
     this.versions.delete(key)
     return this.guards.change(key, change, now)
   }

@@ -8,7 +8,6 @@
  *     L, W       lease, and lease that someone waits on:  stamp, shape, token
  *     G          guard:  its token, or nothing for merged guards
  *     T          tombstone:  version
- *     C          write lease:  stamp, shape, ticket (26), versioned (1), best offer's expiry (f64), version (u8 length), data
  *
  * A tag's key holds its guards in the same form, or else `v2`, the stamp and its version (f64).
  *
@@ -41,7 +40,6 @@ const KINDS: Record<string, EntryRecord['kind']> = {
   W: 'lease',
   G: 'guard',
   T: 'tombstone',
-  C: 'contest',
 }
 
 export class StoredValue implements Stored {

@@ -1,6 +1,6 @@
 import { TOMBSTONE_MS, WRITE_LEASE_MS } from '../../../contract/entries.ts'
 import { GUARD_MS, MAX_GUARDS } from '../../../contract/tags.ts'
-import { BODY_AT, FORMAT, ID_BYTES, IDENTITY_BYTES, TOKEN_AT } from '../format.ts'
+import { BODY_AT, FORMAT, ID_BYTES } from '../format.ts'
 import { ANNOUNCE } from './holders.ts'
 import { LOG } from './log.ts'
 import { RECORDS } from './records.ts'
@@ -20,63 +20,40 @@ const OUTCOME = `'<Bds'`
 const CHANGE_ENTRY = `
 local function changeEntry(key, entry, changes, outcomes)
   ${RECORDS}
-  local guards, guardCount, tombstone, lease = {}, 0
+  -- All that a change can leave beside those is a write lease, or the value that was offered under one.
+  local guards, guardCount, tombstone, left = {}, 0
   for _, record in ipairs(parse(entry)) do
     if record.kind == 'G' then guards[record.body], guardCount = record, guardCount + 1
     elseif record.kind == 'T' then tombstone = record
-    elseif record.kind == 'C' then
-      local versioned, expiry, version, dataAt = struct.unpack('<c1dBc0', record.body, ${IDENTITY_BYTES + 1})
-      lease = { slot = record.body:sub(1, ${TOKEN_AT}), ticket = tokenOf(record), versioned = versioned == '1' }
-      lease.best = expiry > 0 and { version = version, expiry = expiry, data = record.body:sub(dataAt) }
-    end
-  end
-
-  local function changeGuards(change)
-    local token = change.guard or change.release
-    if not token then return end
-    local isHeld, removed = guards[token] or guards[''], guards[change.release]
-    if change.guard and not guards[token] and guardCount >= ${MAX_GUARDS} then --[[@merge-guards]] token = '' end
-    guardCount = guardCount + (change.guard and 1 or 0) - (guards[token] and 1 or 0)
-    guards[token] = change.guard and { kind = 'G', expiry = now + ${GUARD_MS}, body = token }
-    return isHeld, removed or guards[change.guard]
-  end
-
-  local function nextWriteLease(change, isHeld)
-    local enter, offer, version = change.enter, change.offer, change.version or ''
-    if enter then
-      local slot = stamp .. struct.pack('<I4', enter.shape)
-      if guardCount == 1 then return { slot = slot, ticket = newToken(change.guard), versioned = enter.versioned } end
-      return lease and lease.versioned and enter.versioned and lease.slot == slot and lease
-    end
-    if not (offer and isHeld and lease and --[[@offer-ticket]] lease.ticket == offer.ticket) then return end
-    if lease.best and --[[@tied-offer]] lease.best.version == version then return end
-    if not lease.best or --[[@newer-offer]] lease.best.version < version then
-      lease.best = { version = version, data = ARGV[offer.argument], expiry = issuedAt(lease.ticket) + offer.ttlMs }
-    end
-    return lease
+    elseif record.kind == 'L' then left = record end
   end
 
   for _, change in ipairs(changes) do
-    if guardCount == 0 then lease = nil end
-    local isHeld, guard = changeGuards(change)
-    if change.version and (not tombstone or --[[@newer-tombstone]] change.version >= tombstone.body) then
+    local token, offer, ticket = change.guard or change.release, change.offer, ''
+    local isHeld, removed = token and (guards[token] or guards['']), guards[change.release]
+    if change.guard and not guards[token] and guardCount >= ${MAX_GUARDS} then --[[@merge-guards]] token = '' end
+    if token then
+      guardCount = guardCount + (change.guard and 1 or 0) - (guards[token] and 1 or 0)
+      guards[token] = change.guard and { kind = 'G', expiry = now + ${GUARD_MS}, body = token }
+    end
+    local isNewest = not tombstone or (change.version or '') >= tombstone.body
+    if change.version and --[[@newer-tombstone]] isNewest then
       tombstone = { kind = 'T', expiry = now + ${TOMBSTONE_MS}, body = change.version }
     end
-    lease = nextWriteLease(change, isHeld)
-    local ticket = change.enter and lease and lease.ticket or ''
+    if change.enter and --[[@lone-guard]] guardCount == 1 then
+      ticket = newToken(token)
+      left = { kind = 'L', expiry = now + ${WRITE_LEASE_MS}, body = stamp .. struct.pack('<I4', change.enter.shape) .. ticket }
+    elseif offer and left and left.kind == 'L' and --[[@offer-ticket]] tokenOf(left) == offer.ticket and --[[@outdated-offer]] isNewest then
+      left = { kind = 'V', expiry = issuedAt(offer.ticket) + offer.ttlMs, body = left.body .. ARGV[offer.argument] }
+    else left = --[[@revoke-write-lease]] nil end
+    local guard = removed or guards[change.guard]
     outcomes[change.index] = struct.pack(${OUTCOME}, isHeld and 1 or 0, guard and guard.expiry or 0, ticket)
   end
 
-  local records, best = {}, lease and lease.best
+  local records = {}
   for _, guard in pairs(--[[@all-guards]] guards) do records[#records + 1] = guard end
   records[#records + 1] = tombstone
-  if lease and guardCount > 0 then
-    best = best or { version = '', expiry = 0, data = '' }
-    local body = lease.slot .. lease.ticket .. struct.pack('<c1dB', lease.versioned and '1' or '0', best.expiry, #best.version)
-    records[#records + 1] = { kind = 'C', expiry = issuedAt(lease.ticket) + ${WRITE_LEASE_MS}, body = body .. best.version .. best.data }
-  elseif best and (not tombstone or --[[@outdated-offer]] best.version >= tombstone.body) then
-    records[#records + 1] = { kind = 'V', expiry = best.expiry, body = lease.slot .. lease.ticket .. best.data }
-  end
+  records[#records + 1] = --[[@left-record]] left
   save(key, records, changes[#changes].lapses and guardCount == 1)
 end
 `

@@ -15,7 +15,7 @@ local function parse(entry)
     local kind, expiry, length, bodyAt = struct.unpack('<c1dI4', entry, at)
     at = bodyAt + length
     local counts = kind == 'G' or kind == 'T'
-      or ('VHLWC'):find(kind, 1, true) and length >= ${IDENTITY_BYTES} and entry:sub(bodyAt, bodyAt + 7) == stamp
+      or ('VHLW'):find(kind, 1, true) and length >= ${IDENTITY_BYTES} and entry:sub(bodyAt, bodyAt + 7) == stamp
     if counts and expiry > now and at - 1 <= #entry then
       records[#records + 1] = { kind = kind, expiry = expiry, body = entry:sub(bodyAt, at - 1) }
     end
