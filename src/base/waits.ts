@@ -28,3 +28,14 @@ export function within<T>(
       .finally(() => deadline.cancel())
   })
 }
+
+/** Callers join the run that is under way, if there is one. */
+export function oneAtATime<T>(task: () => Promise<T>): () => Promise<T> {
+  let running: Promise<T> | undefined
+  return () => {
+    running ??= task().finally(() => {
+      running = undefined
+    })
+    return running
+  }
+}

@@ -32,6 +32,7 @@ export type WholeSession = StoreSession & OptionalParts
 export interface StoreSession extends EntryStore, TagStore, Partial<OptionalParts> {
   /** Undefined until `prepare` has resolved. It never changes afterwards. */
   layout(): Layout | undefined
+  /** While there is no layout, it comes before any other call but `openBroadcast` and `close`. */
   prepare(): Promise<void>
   /** Only where several processes share the store. `receive` gets what any sends to all, and what is sent to `self`. */
   openBroadcast?(self: string, receive: (text: string) => void): Broadcast

@@ -1,5 +1,7 @@
+import { groupBy } from '../base/group.ts'
+import { within } from '../base/waits.ts'
 import type { Position } from '../contract/near.ts'
-import type { Pin, Version } from '../contract/tags.ts'
+import type { Pin, PinReply, Version } from '../contract/tags.ts'
 import { Batcher } from '../transport/batcher.ts'
 import { ignoreFault, type StoreClient } from '../transport/client.ts'
 import { LogCopy } from './log.ts'
@@ -56,13 +58,13 @@ export class Fence {
 
   /** Brings the snapshot up to date, as far as the shards answer. Never rejects. */
   refresh(): Promise<void> {
-    const client = this.#client
-    const batches = client.partitions().map((partition) => this.#batcher.add(undefined, partition).ended)
+    const { runtime, timeoutMs } = this.#client
+    const batches = this.#client.partitions().map((partition) => this.#batcher.add(undefined, partition).ended)
     if (batches.length === 1) return batches[0]
-    return new Promise((resolve) => {
-      const deadline = client.runtime.timer(client.timeoutMs * SNAPSHOT_PATIENCE, resolve, true)
-      void Promise.all(batches).then(() => resolve(deadline.cancel()))
-    })
+    return within(runtime, timeoutMs * SNAPSHOT_PATIENCE, Promise.all(batches), undefined, true).then(
+      ignoreFault,
+      ignoreFault,
+    )
   }
 
   /** Whether both follow one log, whose epoch is the microsecond of its birth. Undefined if that cannot be told now. */
@@ -87,6 +89,7 @@ export class Fence {
     this.snapshot = snapshot
   }
 
+  /** A time on this process's clock since which the tag is not known to have changed. */
   lastChange(tag: string): number {
     return this.#copies[this.#client.partitionOf(tag)]?.lastChange(tag) ?? Number.POSITIVE_INFINITY
   }
@@ -94,54 +97,45 @@ export class Fence {
   readonly #send = async (items: (Check | undefined)[], partition: number): Promise<void> => {
     const client = this.#client
     const shard = client.shardOfPartition(partition)
+    // A copy that has fallen behind would date a tag's last change too early.
+    const forget = (): undefined => void delete this.#copies[partition]
+    const pin = (pins: Pin[], from: Position | undefined): Promise<PinReply | undefined> =>
+      client.call(shard, (store) => store.pin(partition, pins, from)).catch(forget)
     if (!shard.isUp || client.behind & (1 << partition)) {
-      this.#forget(partition)
-      return client.probe(shard, (store) => store.pin(partition, [], undefined))
+      client.probe(shard, (store) => store.pin(partition, [], undefined))
+      return forget()
     }
     const checks = items.filter((check) => check !== undefined)
-    const { pins, positions } = distinctPins(checks)
+    const byTag = [...groupBy(checks, ({ tag }) => tag).values()]
     this.#copies[partition] ??= new LogCopy()
     const copy = this.#copies[partition]
     const since = copy.resumeAt(oldestOf(checks, this.snapshot[partition]?.epoch), this.isFollowed)
-    const reply = await client.call(shard, (store) => store.pin(partition, pins, since)).catch(ignoreFault)
-    if (!reply) return this.#forget(partition)
+    const reply = await pin(byTag.map(longestPin), since)
+    if (!reply) return
 
     const end = { epoch: reply.page.epoch, at: reply.page.end }
     this.note(partition, end)
-    for (let { page } = reply; since || this.isFollowed; ) {
+    let page = since || this.isFollowed ? reply.page : undefined
+    while (page) {
       copy.add(page, client.runtime.now())
       const reached = { epoch: page.epoch, at: page.from + page.records.length }
-      if (reached.at >= page.end || (reached.at >= end.at && reached.epoch === end.epoch)) break
-      const next = await client.call(shard, (store) => store.pin(partition, [], reached)).catch(ignoreFault)
-      if (!next) return this.#forget(partition)
-      page = next.page
+      page = reached.epoch === end.epoch && reached.at < end.at ? (await pin([], reached))?.page : undefined
     }
-    for (const check of checks) {
-      const { tag, since: checked } = check
+    for (const [index, own] of byTag.entries()) {
       // A log that cannot show the whole span counts against the load, but is no sign of a write.
-      if (checked && !copy.covers(checked, end)) continue
-      check.isOvertaken = checked !== undefined && copy.hasChanged(tag, checked)
-      if (!check.isOvertaken) check.version = reply.versions[positions.get(tag) as number]
+      for (const check of own.filter(({ since }) => !since || copy.covers(since, end))) {
+        check.isOvertaken = check.since !== undefined && /* @overtaken */ copy.hasChanged(check.tag, check.since)
+        if (!check.isOvertaken) check.version = reply.versions[index]
+      }
     }
-    copy.trim(client.runtime.now())
-  }
-
-  /** A copy that has fallen behind would date a tag's last change too early. */
-  #forget(partition: number): void {
-    delete this.#copies[partition]
+    copy.trim()
   }
 }
 
-function distinctPins(checks: readonly Check[]): { pins: Pin[]; positions: Map<string, number> } {
-  const pins: Pin[] = []
-  const positions = new Map<string, number>()
-  for (const { tag, keepMs } of checks) {
-    const position = positions.get(tag)
-    if (position === undefined) positions.set(tag, pins.push({ tag, keepMs }) - 1)
-    else if (keepMs > pins[position].keepMs) pins[position] = { tag, keepMs }
-  }
-  return { pins, positions }
-}
+const longestPin = (checks: readonly Check[]): Pin => ({
+  tag: checks[0].tag,
+  keepMs: checks.reduce((longest, { keepMs }) => Math.max(longest, keepMs), 0),
+})
 
 function oldestOf(checks: readonly Check[], epoch: number | undefined): Position | undefined {
   let oldest: Position | undefined

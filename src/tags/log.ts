@@ -1,10 +1,11 @@
 import type { Position } from '../contract/near.ts'
 import type { LogPage } from '../contract/tags.ts'
 
-/** Of each of two tables; the older is dropped when the newer is full. */
-const MAX_REMEMBERED = 50_000
+/** At this many tags, the older half is forgotten. */
+const MAX_REMEMBERED = 100_000
 
-interface Sighting {
+/** A record of the log. */
+interface Change {
   readonly at: number
   /** On this process's clock, and never before the change. */
   readonly learnedAt: number
@@ -13,70 +14,56 @@ interface Sighting {
 /** What this process has read of one partition's log: the last change of each tag after `from`, up to `to`. */
 export class LogCopy {
   #epoch = Number.NaN
-  #from = 0
+  #from: Change = { at: 0, learnedAt: Number.POSITIVE_INFINITY }
   #to = 0
-  /** Whatever changed before `from` did so before this time. */
-  #fromLearnedAt = Number.POSITIVE_INFINITY
-  #newer = new Map<string, Sighting>()
-  #older = new Map<string, Sighting>()
-  #olderEnd: Sighting | undefined
+  /** Oldest first. */
+  readonly #changes = new Map<string, Change>()
 
   /** Where to read from, to know all that came after `since`. With `isFollowed`, nothing after the copy is skipped. */
   resumeAt(since: Position | undefined, isFollowed: boolean): Position | undefined {
     const end = { epoch: this.#epoch, at: this.#to }
     if (!since) return isFollowed && this.#epoch ? end : undefined
-    if (since.epoch !== this.#epoch || since.at < this.#from) return since
+    if (since.epoch !== this.#epoch || since.at < this.#from.at) return since
     return since.at <= this.#to || isFollowed ? end : since
   }
 
+  /** Starts afresh with a page that does not continue the copy. */
   add({ epoch, from, records }: LogPage, now: number): void {
-    const to = from + records.length
-    if (epoch !== this.#epoch || from > this.#to || to < this.#from) {
+    if (epoch !== this.#epoch || from > this.#to || from < this.#from.at) {
       this.#epoch = epoch
-      this.#from = this.#to = from
-      this.#fromLearnedAt = now
-      this.#olderEnd = undefined
-      this.#newer.clear()
-      this.#older.clear()
+      this.#from = { at: from, learnedAt: now }
+      this.#to = from
+      this.#changes.clear()
     }
-    for (let index = 0; index < records.length; index++) {
-      const at = from + index + 1
-      if (at > this.#from && at <= this.#to) continue
-      const sighting = { at, learnedAt: now }
-      for (const tag of records[index])
-        if (at > this.#to || at > (this.#find(tag)?.at ?? 0)) this.#newer.set(tag, sighting)
+    for (const tags of records.slice(this.#to - from)) {
+      const change = { at: ++this.#to, learnedAt: now }
+      for (const tag of tags) {
+        this.#changes.delete(tag)
+        this.#changes.set(tag, change)
+      }
     }
-    this.#from = Math.min(this.#from, from)
-    this.#to = Math.max(this.#to, to)
   }
 
   /** Call after the verdicts that a page was read for. */
-  trim(now: number): void {
-    if (this.#newer.size < MAX_REMEMBERED) return
-    if (this.#olderEnd) {
-      this.#from = this.#olderEnd.at
-      this.#fromLearnedAt = this.#olderEnd.learnedAt
+  trim(): void {
+    if (this.#changes.size < MAX_REMEMBERED) return
+    for (const [tag, change] of [...this.#changes].slice(0, -MAX_REMEMBERED / 2)) {
+      this.#changes.delete(tag)
+      this.#from = change
     }
-    this.#olderEnd = { at: this.#to, learnedAt: now }
-    this.#older = this.#newer
-    this.#newer = new Map()
   }
 
   /** Whether the copy has every record from `since` to `end`. */
   covers(since: Position, end: Position): boolean {
-    return since.epoch === this.#epoch && end.epoch === this.#epoch && since.at >= this.#from && end.at <= this.#to
+    const isSameLog = /* @same-log */ since.epoch === this.#epoch && end.epoch === this.#epoch
+    return isSameLog && /* @log-reaches-back */ since.at >= this.#from.at && end.at <= this.#to
   }
 
   hasChanged(tag: string, since: Position): boolean {
-    return (this.#find(tag)?.at ?? 0) > since.at
+    return (this.#changes.get(tag)?.at ?? 0) > since.at
   }
 
-  /** A time on this process's clock since which the tag is not known to have changed. */
   lastChange(tag: string): number {
-    return Math.max(this.#find(tag)?.learnedAt ?? this.#fromLearnedAt, this.#fromLearnedAt)
-  }
-
-  #find(tag: string): Sighting | undefined {
-    return this.#newer.get(tag) ?? this.#older.get(tag)
+    return (this.#changes.get(tag) ?? this.#from).learnedAt
   }
 }

@@ -27,7 +27,7 @@ export class Versions {
   readonly #client: StoreClient
   readonly #trusted: TrustedGenerations | undefined
   readonly #known = new Map<string, Version>()
-  #wanted: string[] = []
+  readonly #wanted: string[] = []
 
   constructor(client: StoreClient, trusted?: TrustedGenerations) {
     this.sentAt = client.runtime.now()
@@ -41,19 +41,16 @@ export class Versions {
   }
 
   want(tag: string): void {
-    if (this.#known.has(tag)) return
+    if (this.#known.has(tag) || this.#client.isBehindOn(tag)) return
     const trusted = this.#trusted?.get(tag)
-    if (this.#client.isBehindOn(tag)) this.#known.set(tag, 0)
-    else if (trusted && this.sentAt < trusted.until) this.#known.set(tag, trusted.version)
-    else {
-      this.#known.set(tag, 0)
-      this.#wanted.push(tag)
-    }
+    const isTrusted = trusted && /* @generation-trust */ this.sentAt < trusted.until
+    this.#known.set(tag, isTrusted ? trusted.version : 0)
+    if (!isTrusted) this.#wanted.push(tag)
   }
 
   /** NaN, which equals nothing, for a tag that has none. */
   of(tag: string): Version {
-    return this.#known.get(tag) || Number.NaN
+    return this.#known.get(tag) || /* @no-version */ Number.NaN
   }
 
   /** Runs the operation on each shard that has any of the items or of the wanted tags. Never rejects. */
@@ -62,8 +59,7 @@ export class Versions {
     operation: Operation<Item, Result>,
   ): Promise<Results<Result>> {
     const client = this.#client
-    const tags = this.#wanted
-    this.#wanted = []
+    const tags = this.#wanted.splice(0)
     const shard = client.shardOfEntry(items[0]?.key ?? '')
     const isOneCall = client.layout?.isSharded
       ? tags.length === 0 && items.every(({ key }) => client.shardOfEntry(key) === shard)
@@ -73,9 +69,8 @@ export class Versions {
 
   /** Like `send`, for a store that answers at once. */
   readAtOnce(items: readonly EntryRef[], read: ReadAtOnce): readonly (Stored | null)[] {
-    const tags = this.#wanted
-    this.#wanted = []
-    return this.#learnAll(tags, read(items, tags)).results
+    const tags = this.#wanted.splice(0)
+    return this.#learn(tags, read(items, tags)).results
   }
 
   async #scatter<Item extends EntryRef, Result>(
@@ -87,18 +82,14 @@ export class Versions {
     const positions = groupBy(items.keys(), (position) => client.shardOfEntry(items[position].key))
     const tagsOf = groupBy(tags, (tag) => client.shardOfPartition(client.partitionOf(tag)))
     const results = new Array<Result | undefined>(items.length)
-    const calls: Promise<unknown>[] = []
-    for (const [shard, own] of positions) {
+    const calls: Promise<unknown>[] = Array.from(positions, async ([shard, own]) => {
       const ownItems = own.map((position) => items[position])
-      const sent = this.#sendTo(shard, ownItems, tagsOf.get(shard)?.splice(0, MAX_BATCH) ?? [], operation)
-      const gather = (reply: Results<Result>): void => {
-        for (let index = 0; index < own.length; index++) results[own[index]] = reply.results[index]
-      }
-      calls.push(sent.then(gather))
-    }
+      const reply = await this.#sendTo(shard, ownItems, tagsOf.get(shard)?.splice(0, MAX_BATCH) ?? [], operation)
+      for (let index = 0; index < own.length; index++) results[own[index]] = reply.results[index]
+    })
     for (const [shard, rest] of tagsOf)
       while (rest.length > 0) calls.push(this.#sendTo(shard, [], rest.splice(0, MAX_BATCH), readEntries))
-    await (calls.length === 1 ? calls[0] : Promise.all(calls))
+    await Promise.all(calls)
     return { results }
   }
 
@@ -114,18 +105,17 @@ export class Versions {
       client.probe(shard, (store) => store.read(items.slice(0, 1), tags.slice(0, 1)))
       return Promise.resolve(NO_RESULTS)
     }
-    const learn = (reply: Reply<Result>): Reply<Result> => this.#learnAll(tags, reply)
+    const learn = (reply: Reply<Result>): Reply<Result> => this.#learn(tags, reply)
     return client.call(shard, (store) => operation(store, items, tags)).then(learn, () => NO_RESULTS)
   }
 
-  #learnAll<Result>(tags: readonly string[], reply: Reply<Result>): Reply<Result> {
-    for (let index = 0; index < tags.length; index++) this.#learn(tags[index], reply.versions[index])
+  #learn<Result>(tags: readonly string[], reply: Reply<Result>): Reply<Result> {
+    for (let index = 0; index < tags.length; index++) {
+      const version = reply.versions[index]
+      this.#known.set(tags[index], version)
+      if (this.#trusted && version && isGeneration(tags[index]))
+        this.#trusted.set(tags[index], { version, until: this.sentAt + TRUST_MS * TRUSTED_SHARE })
+    }
     return reply
-  }
-
-  #learn(tag: string, version: Version): void {
-    this.#known.set(tag, version)
-    if (this.#trusted && version && isGeneration(tag))
-      this.#trusted.set(tag, { version, until: this.sentAt + TRUST_MS * TRUSTED_SHARE })
   }
 }

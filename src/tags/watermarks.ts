@@ -1,7 +1,8 @@
 import { groupBy } from '../base/group.ts'
+import { oneAtATime } from '../base/waits.ts'
 import { type Feed, LOCAL_FEED, type LocalFeed } from '../codec/entry.ts'
 import type { Position } from '../contract/near.ts'
-import type { Advance, WatermarkReply } from '../contract/tags.ts'
+import type { Advance } from '../contract/tags.ts'
 import { ignoreFault, type StoreClient } from '../transport/client.ts'
 
 /** How often a process that is reading looks at the watermarks, unless some `maxLag` needs more. */
@@ -16,14 +17,15 @@ export class Watermarks {
   expectsFeeds: boolean
   onUpdate: (() => void) | undefined
   readonly #client: StoreClient
-  readonly #localFeeds = new Map<string, Set<LocalFeed>>()
+  /** Each with what starts the names that it vouches for. */
+  readonly #localFeeds = new Map<LocalFeed, string>()
   #epoch = Number.NaN
   /** On the store's clock, and on this process's. */
   #marks = new Map<string, { readonly at: number; readonly localAt: number }>()
   #pollMs = POLL_MS
   #askedAt: number
   #readAt = NEVER
-  #refreshing: Promise<unknown> | undefined
+  readonly #refresh = oneAtATime(() => this.read().catch(ignoreFault))
 
   constructor(client: StoreClient) {
     this.#client = client
@@ -32,21 +34,17 @@ export class Watermarks {
   }
 
   provide(source: string, feed: LocalFeed): () => void {
-    const feeds = this.#localFeeds.get(source) ?? new Set()
-    this.#localFeeds.set(source, feeds.add(feed))
-    return () => void (feeds.delete(feed) && feeds.size === 0 && this.#localFeeds.delete(source))
+    this.#localFeeds.set(feed, `${LOCAL_FEED}${source} `)
+    return () => void this.#localFeeds.delete(feed)
   }
 
   /** Says whether the local ones of the feeds vouch for the versions that are read from then on. Never rejects. */
   async catchUpLocally(feeds: readonly Feed[], isExact = false): Promise<boolean> {
-    const names = groupBy(
-      feeds.filter(isLocal).map(({ watermark }) => watermark),
-      (name) => this.#localFeed(name),
+    const names = feeds.filter(isLocal).map(({ watermark }) => watermark)
+    const catchingUp = [...groupBy(names, (name) => this.#localFeed(name))].map(([feed, own]) =>
+      this.#client.runtime.detached(() => feed?.catchUp(own, isExact)),
     )
-    const { runtime } = this.#client
-    return (
-      await Promise.all([...names].map(([feed, own]) => runtime.detached(() => feed?.catchUp(own, isExact))))
-    ).every(Boolean)
+    return (await Promise.all(catchingUp)).every(Boolean)
   }
 
   /** On this process's clock. */
@@ -65,22 +63,20 @@ export class Watermarks {
     for (const { watermark, maxLagMs } of feeds) {
       // A local feed can fall behind at any moment, so it vouches for no later time.
       if (watermark.startsWith(LOCAL_FEED)) {
-        until = Math.min(
-          until,
-          this.#localFeed(watermark)?.isCurrent(watermark, readAt) ? this.#client.runtime.now() : NEVER,
-        )
+        if (!this.#localFeed(watermark)?.isCurrent(watermark, readAt)) return NEVER
+        until = Math.min(until, this.#client.runtime.now())
         continue
       }
       const reachedAt = this.#marks.get(watermark)?.localAt ?? (this.expectsFeeds ? NEVER : this.#readAt)
       if (maxLagMs < 4 * this.#pollMs) this.#pollMs = maxLagMs / 4
-      if (Number.isFinite(maxLagMs)) until = Math.min(until, reachedAt + maxLagMs)
+      if (Number.isFinite(maxLagMs)) until = Math.min(until, /* @feed-lag */ reachedAt + maxLagMs)
     }
     return until
   }
 
   /** Keeps the copy current for as long as it is called, so that an idle process sends nothing. */
   poll(now: number): void {
-    if (now >= this.#askedAt + this.#pollMs && !this.#refreshing) void this.catchUp()
+    if (now >= this.#askedAt + this.#pollMs) void this.catchUp()
   }
 
   /** For readers: shares a read that is under way, and does nothing while the breaker is open. Never rejects. */
@@ -88,14 +84,7 @@ export class Watermarks {
     const client = this.#client
     const shard = client.shardOfPartition(0)
     if (!shard.isUp) return void client.probe(shard, (store) => store.watermarks(undefined))
-    this.#refreshing ??= client.runtime.detached(() =>
-      this.read()
-        .catch(ignoreFault)
-        .then(() => {
-          this.#refreshing = undefined
-        }),
-    )
-    return this.#refreshing
+    return client.runtime.detached(this.#refresh)
   }
 
   /** Resolves with the store's present time. */
@@ -103,23 +92,21 @@ export class Watermarks {
     const client = this.#client
     const sentAt = client.runtime.now()
     this.#askedAt = sentAt
-    const reply = await client.call(client.shardOfPartition(0), (store) => store.watermarks(advance))
+    const { epoch, now, watermarks } = await client.call(client.shardOfPartition(0), (store) =>
+      store.watermarks(advance),
+    )
     // Of two replies that cross, the one that was asked for later knows more.
-    if (sentAt >= this.#readAt) this.#apply(reply, sentAt)
-    return { epoch: reply.epoch, at: reply.now }
+    if (sentAt >= this.#readAt) {
+      this.#readAt = sentAt
+      this.#epoch = epoch
+      this.#marks = new Map(watermarks.map(([name, at]) => [name, { at, localAt: sentAt - (now - at) }]))
+      this.onUpdate?.()
+    }
+    return { epoch, at: now }
   }
 
   #localFeed(name: string): LocalFeed | undefined {
-    return this.#localFeeds
-      .get(name.slice(LOCAL_FEED.length, name.indexOf(' ', LOCAL_FEED.length)))
-      ?.values()
-      .next().value
-  }
-
-  #apply({ epoch, now, watermarks }: WatermarkReply, sentAt: number): void {
-    this.#readAt = sentAt
-    this.#epoch = epoch
-    this.#marks = new Map(watermarks.map(([name, at]) => [name, { at, localAt: sentAt - (now - at) }]))
-    this.onUpdate?.()
+    for (const [feed, stem] of this.#localFeeds) if (name.startsWith(stem)) return feed
+    return undefined
   }
 }

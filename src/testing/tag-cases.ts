@@ -16,7 +16,7 @@ export const TAG_CASES: Cases = {
     assert.deepEqual([await store.pin(TAG), await store.version(TAG)], [first, first])
     await store.announce({ key: TAG })
     assert.equal(await store.version(TAG), 0)
-    assert.ok(![0, first].includes(await store.pin(TAG)))
+    assert.equal([0, first].includes(await store.pin(TAG)), false)
   },
 
   async 'a version is kept for the longest time asked, and then goes'(store) {

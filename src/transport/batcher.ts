@@ -1,4 +1,4 @@
-import Denque from 'denque'
+import { getOrAdd } from '../base/group.ts'
 import type { RunningLoads } from '../base/runtime.ts'
 import { MAX_BATCH } from '../contract/layout.ts'
 import type { StoreClient } from './client.ts'
@@ -26,8 +26,7 @@ interface BatcherOptions<T> {
 class Batch<T> {
   readonly items: T[] = []
   weight = 0
-  resolve: (() => void) | undefined
-  reject: ((error: unknown) => void) | undefined
+  settle: { resolve(): void; reject(error: unknown): void } | undefined
   readonly #loads: RunningLoads
   #ended: Promise<void> | undefined
 
@@ -40,49 +39,48 @@ class Batch<T> {
     this.#ended ??= this.#loads.aside(
       () =>
         new Promise((resolve, reject) => {
-          this.resolve = resolve
-          this.reject = reject
+          this.settle = { resolve, reject }
         }),
     )
     return this.#ended
   }
 }
 
-class Lane<T> {
-  readonly ready = new Denque<Batch<T>>()
+interface Lane<T> {
+  readonly ready: Batch<T>[]
   open: Batch<T> | undefined
-  weightInFlight = 0
+  weightInFlight: number
 }
+
+const newLane = <T>(): Lane<T> => ({ ready: [], open: undefined, weightInFlight: 0 })
 
 /** Gathers one turn's items into calls of bounded size. Each lane, such as a shard, has its own calls and queue. */
 export class Batcher<T, Name = undefined> {
   /** Items added whose call has not ended. */
   size = 0
   readonly #client: StoreClient
-  readonly #isEager: boolean
   readonly #send: (items: T[], lane: Name) => Promise<void>
-  readonly #refuse: BatcherOptions<T>['refuse']
+  readonly #options: BatcherOptions<T>
   readonly #lanes = new Map<Name, Lane<T>>()
   #lastBatchSize = 0
   #awaitsEndOfTurn = false
-  #onIdle: (() => void)[] = []
+  readonly #onIdle: (() => void)[] = []
 
   constructor(client: StoreClient, send: (items: T[], lane: Name) => Promise<void>, options: BatcherOptions<T> = {}) {
     this.#client = client
     this.#send = send
-    this.#isEager = options.isEager === true
-    this.#refuse = options.refuse
+    this.#options = options
   }
 
   /** `ended` of the result settles with the item's whole batch. Ask for it at once, or never. */
   add(item: T, name: Name, weight = 1): { readonly ended: Promise<void> } {
-    const lane = this.#lanes.get(name) ?? (this.#lanes.set(name, new Lane()).get(name) as Lane<T>)
+    const lane = getOrAdd(this.#lanes, name, newLane<T>)
     lane.open ??= new Batch(this.#client.runtime.loads)
     const batch = lane.open
     batch.items.push(item)
     batch.weight += weight
     this.size++
-    if (this.#isEager && this.#isWorthSending(batch, lane)) this.#client.runtime.detached(() => this.#flush(lane, name))
+    if (this.#isWorthSending(batch, lane)) this.#client.runtime.detached(() => this.#flush(lane, name))
     else {
       if (batch.weight >= MAX_BATCH) this.#seal(lane)
       if (!this.#awaitsEndOfTurn) this.#client.defer(this.#endTurn)
@@ -107,6 +105,7 @@ export class Batcher<T, Name = undefined> {
   }
 
   #isWorthSending({ items, weight }: Batch<T>, lane: Lane<T>): boolean {
+    if (!this.#options.isEager) return false
     if (items.length < MIN_EAGER_ITEMS && weight < MIN_EAGER_WEIGHT)
       return this.#lastBatchSize === 1 && this.#client.isIdle
     return !this.#client.isEmbedded && weight >= Math.min(lane.weightInFlight / 2, MAX_BATCH)
@@ -130,35 +129,29 @@ export class Batcher<T, Name = undefined> {
   }
 
   #sendReady(lane: Lane<T>, name: Name): void {
-    while (lane.weightInFlight < MAX_WEIGHT_IN_FLIGHT) {
-      const batch = lane.ready.shift()
-      if (!batch) return
+    while (lane.weightInFlight < MAX_WEIGHT_IN_FLIGHT && lane.ready.length > 0) {
+      const batch = lane.ready.shift() as Batch<T>
       lane.weightInFlight += batch.weight
+      const ended = (batches: Batch<T>[]): void => {
+        lane.weightInFlight -= batch.weight
+        for (const { items } of batches) this.size -= items.length
+        if (this.size === 0) while (this.#onIdle.length > 0) this.#onIdle.pop()?.()
+        this.#sendReady(lane, name)
+      }
       this.#send(batch.items, name).then(
         () => {
-          lane.weightInFlight -= batch.weight
-          batch.resolve?.()
-          this.#forget(batch)
-          this.#sendReady(lane, name)
+          batch.settle?.resolve()
+          ended([batch])
         },
         (cause: unknown) => {
-          for (let queued = lane.ready.shift(); queued; queued = lane.ready.shift()) this.#failed(queued, cause)
-          lane.weightInFlight -= batch.weight
-          this.#failed(batch, cause)
+          const failed = [...lane.ready.splice(0), batch]
+          for (const { items, settle } of failed) {
+            const error = this.#options.refuse?.(items, cause) ?? cause
+            settle?.reject(error)
+          }
+          ended(failed)
         },
       )
     }
-  }
-
-  #failed(batch: Batch<T>, cause: unknown): void {
-    const error = this.#refuse?.(batch.items, cause) ?? cause
-    batch.reject?.(error)
-    this.#forget(batch)
-  }
-
-  #forget(batch: Batch<T>): void {
-    this.size -= batch.items.length
-    if (this.size > 0 || this.#onIdle.length === 0) return
-    for (const resolve of this.#onIdle.splice(0)) resolve()
   }
 }

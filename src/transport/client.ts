@@ -1,4 +1,5 @@
 import { UnstaleError } from '../base/errors.ts'
+import { getOrAdd } from '../base/group.ts'
 import type { Runtime, Timer } from '../base/runtime.ts'
 import type { EntryRef, Reply, Stored } from '../contract/entries.ts'
 import { type Layout, partitionOf } from '../contract/layout.ts'
@@ -19,6 +20,8 @@ const REMEDY =
   "Check the server, its client and the user's permissions, as unstale doctor does. Meanwhile reads use their loaders."
 
 type Operation<T> = (session: WholeSession) => Promise<T>
+/** Any call learns the layout first. */
+const NOTHING: Operation<void> = () => RESOLVED
 export type ReadAtOnce = (wanted: readonly EntryRef[], tags: readonly string[]) => Reply<Stored | null>
 
 export interface ClientSettings {
@@ -30,17 +33,15 @@ export interface ClientSettings {
 }
 
 /** One server, and its breaker. */
-export class Shard {
+export interface Shard {
   readonly name: string
   /** False from a failed call until a probe succeeds. */
-  isUp = true
-  overdueCalls = 0
-  nextProbeAt = 0
-
-  constructor(name: string) {
-    this.name = name
-  }
+  isUp: boolean
+  overdueCalls: number
+  nextProbeAt: number
 }
+
+const newShard = (name: string): Shard => ({ name, isUp: true, overdueCalls: 0, nextProbeAt: 0 })
 
 /** For the rejection of a call that has been reported already, or that nothing depends on. */
 export function ignoreFault(): undefined {
@@ -61,10 +62,10 @@ export class StoreClient {
   behind = 0
   readonly #onError: ClientSettings['onError']
   readonly #deadlines: Deadlines
-  readonly #home = new Shard('')
+  readonly #home = newShard('')
   readonly #shards = new Map([['', this.#home]])
   #callsUnderWay = 0
-  #deferred: (() => void)[] = []
+  readonly #deferred: (() => void)[] = []
 
   constructor(runtime: Runtime, { store, keyPrefix, onError, storeTimeoutMs }: ClientSettings) {
     this.runtime = runtime
@@ -96,11 +97,13 @@ export class StoreClient {
   }
 
   shardOfEntry(key: string): Shard {
-    return this.layout?.isSharded ? this.#shard(this.layout.shardOfEntry(key)) : this.#home
+    return this.layout?.isSharded ? getOrAdd(this.#shards, this.layout.shardOfEntry(key), newShard) : this.#home
   }
 
   shardOfPartition(partition: number): Shard {
-    return this.layout?.isSharded ? this.#shard(this.layout.shardOfPartition(partition)) : this.#home
+    return this.layout?.isSharded
+      ? getOrAdd(this.#shards, this.layout.shardOfPartition(partition), newShard)
+      : this.#home
   }
 
   isBehindOn(tag: string): boolean {
@@ -109,14 +112,14 @@ export class StoreClient {
 
   /** Learns the layout, which whatever names a partition needs first. */
   async prepare(): Promise<Layout> {
-    if (!this.layout) await this.call(this.#home, this.#learnLayout)
+    if (!this.layout) await this.call(this.#home, NOTHING)
     return this.layout as Layout
   }
 
   /** Like `prepare`, for a reader: false at once while the breaker is open. */
   async tryToPrepare(): Promise<boolean> {
     if (this.#home.isUp) await this.prepare().catch(ignoreFault)
-    else this.probe(this.#home, this.#learnLayout)
+    else this.probe(this.#home, NOTHING)
     return this.layout !== undefined
   }
 
@@ -147,29 +150,20 @@ export class StoreClient {
   probe(shard: Shard, operation: Operation<unknown>): void {
     if (shard.isUp || this.runtime.now() < shard.nextProbeAt) return
     shard.nextProbeAt = Number.POSITIVE_INFINITY
-    const ended = (isUp: boolean): void => {
-      shard.isUp ||= isUp
-      shard.nextProbeAt = isUp ? 0 : this.runtime.now() + PROBE_PAUSE_MS
-    }
     this.attempt(shard, operation).then(
-      () => ended(true),
-      () => ended(false),
+      () => Object.assign(shard, { isUp: true, nextProbeAt: 0 }),
+      () => Object.assign(shard, { nextProbeAt: this.runtime.now() + PROBE_PAUSE_MS }),
     )
   }
 
-  readonly #learnLayout = async (session: WholeSession): Promise<void> => {
-    await session.prepare()
-    this.layout = session.layout()
-  }
-
-  #shard(name: string): Shard {
-    return this.#shards.get(name) ?? (this.#shards.set(name, new Shard(name)).get(name) as Shard)
+  async #learnLayout(): Promise<WholeSession> {
+    await this.session.prepare()
+    this.layout = this.session.layout()
+    return this.session
   }
 
   readonly #runDeferred = (): void => {
-    const tasks = this.#deferred
-    this.#deferred = []
-    for (const task of tasks) task()
+    for (const task of this.#deferred.splice(0)) task()
   }
 
   #send<T>(shard: Shard, operation: Operation<T>, trips: boolean): Promise<T> {
@@ -203,16 +197,17 @@ export class StoreClient {
       }
       this.#callsUnderWay++
       try {
-        operation(this.session).then((reply) => isInTime() && resolve(reply), failed)
+        const calling = this.layout ? operation(this.session) : this.#learnLayout().then(operation)
+        calling.then((reply) => isInTime() && resolve(reply), failed)
       } catch (error) {
         return failed(error)
       }
-      if (!this.isEmbedded) deadline = this.#deadlines.add(startedAt, overdue)
-      // An embedded store has answered by then, as a rule.
-      else
-        void RESOLVED.then(() => {
-          if (state === 'waiting') deadline = this.#deadlines.add(startedAt, overdue)
-        })
+      const watch = (): void => {
+        if (state === 'waiting') deadline = this.#deadlines.add(startedAt, overdue)
+      }
+      // An embedded store has answered by the next step, as a rule.
+      if (this.isEmbedded) void RESOLVED.then(watch)
+      else watch()
     })
   }
 

@@ -1,22 +1,10 @@
 import Denque from 'denque'
 import type { Runtime, Timer } from '../base/runtime.ts'
 
-class Deadline implements Timer {
+interface Deadline {
   readonly at: number
+  /** Undefined once it is cancelled. */
   expire: (() => void) | undefined
-  readonly #owner: Deadlines
-
-  constructor(owner: Deadlines, at: number, expire: () => void) {
-    this.#owner = owner
-    this.at = at
-    this.expire = expire
-  }
-
-  cancel(): void {
-    if (!this.expire) return
-    this.expire = undefined
-    this.#owner.dropEnded()
-  }
 }
 
 /** Deadlines of one length end in the order that they began, so one timer serves them all. */
@@ -36,45 +24,39 @@ export class Deadlines {
   }
 
   add(now: number, expire: () => void): Timer {
-    const deadline = new Deadline(this, now + this.#ms, expire)
+    const deadline = { at: now + this.#ms, expire }
     const isFirst = this.#open.push(deadline) === 1
     if (!this.#timer) this.#wakeAt(deadline.at, now)
     else if (isFirst && this.#keepAlive) this.#timer.setKeepAlive?.(true)
-    return deadline
+    return { cancel: () => this.#cancel(deadline) }
   }
 
-  dropEnded(): void {
-    const open = this.#open
-    while (!open.isEmpty() && !open.peekFront()?.expire) open.shift()
-    if (!open.isEmpty() || !this.#timer) return
+  #cancel(deadline: Deadline): void {
+    deadline.expire = undefined
+    this.#endUntil(Number.NEGATIVE_INFINITY)
+    if (!this.#open.isEmpty()) return
     // Letting the timer run out is cheaper than setting one for each deadline.
-    if (this.#timer.setKeepAlive) this.#timer.setKeepAlive(false)
-    else {
-      this.#timer.cancel()
-      this.#timer = undefined
-      this.#onIdle?.()
-    }
+    if (this.#timer?.setKeepAlive) this.#timer.setKeepAlive(false)
+    else if (this.#timer) this.#wake(0)
+  }
+
+  #endUntil(now: number): void {
+    const open = this.#open
+    for (let next = open.peekFront(); next && (!next.expire || next.at <= now); next = open.peekFront())
+      open.shift()?.expire?.()
   }
 
   #wakeAt(at: number, now: number): void {
-    this.#timer?.cancel()
-    this.#timer = this.#runtime.timer(at - now, () => this.#expire(at), this.#keepAlive)
+    // Some fake timers fire without moving the clock.
+    this.#timer = this.#runtime.timer(at - now, () => this.#wake(Math.max(at, this.#runtime.now())), this.#keepAlive)
   }
 
-  #expire(wokenFor: number): void {
+  #wake(now: number): void {
+    this.#endUntil(now)
+    this.#timer?.cancel()
     this.#timer = undefined
-    // Some fake timers fire without moving the clock.
-    const now = Math.max(wokenFor, this.#runtime.now())
-    for (let deadline = this.#open.peekFront(); deadline; deadline = this.#open.peekFront()) {
-      const { at, expire } = deadline
-      if (expire && at > now) {
-        this.#wakeAt(at, now)
-        return
-      }
-      this.#open.shift()
-      deadline.expire = undefined
-      expire?.()
-    }
-    if (!this.#timer) this.#onIdle?.()
+    const next = this.#open.peekFront()
+    if (next) this.#wakeAt(next.at, now)
+    else this.#onIdle?.()
   }
 }

@@ -116,7 +116,6 @@ export class Invalidator {
 
   readonly #changeEntries = async (changes: Change[], shard: Shard): Promise<void> => {
     const { client } = this
-    if (!client.layout) await client.prepare()
     const reply = await client.call(shard, (store) => store.invalidate(changes, this.#holders.id))
     // A process that only writes, or is in the mode `bypass`, makes no read that could close the breaker.
     shard.isUp = true

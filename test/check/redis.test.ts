@@ -84,6 +84,7 @@ for (const name of [
   test(`Redis answers as the memory store does: ${name}`, async (t) => {
     const session = redisStore(client).open('unstale', assert.ifError)
     t.after(() => session.close())
+    await session.prepare()
     let compared = 0
     const schedules = []
     await runAtRandom(

@@ -118,7 +118,8 @@ describe('each client', { concurrency: 3 }, () => {
       const cache = createCache({ store: redisStore(client), storeTimeout: '5s' })
       const selecting = client.select(index + 5)
       const rows = cache.define('rows', { load: (id) => id, ttl: '1h', near: true })
-      assert.equal(await router.database(), index + 5)
+      await router.prepare()
+      assert.equal(router.database, index + 5)
       await selecting
       await until(async () => (await rows.get(1)) && cache.stats().rows.nearHits > 0)
       const channels = await server.command('PUBSUB', 'CHANNELS', `*#*${index + 5}*`)

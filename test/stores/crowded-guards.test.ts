@@ -9,6 +9,7 @@ test('under allkeys-lfu, many guards on one id make its key look popular only on
   const { client, close } = await connect('ioredis 6', address)
   t.after(() => close().then(stop))
   const session = redisStore(client).open('shop', assert.ifError)
+  await session.prepare()
   for (const writer of ['a', 'b']) {
     const changes = Array.from({ length: 100 }, (_, n) => ({ key: 'rows#1', guard: `${n}`.padEnd(12, writer) }))
     await session.invalidate(changes, writer.repeat(12))
@@ -23,6 +24,7 @@ test('a sharded store takes a guard and a plain invalidation of another slot in 
   const { client, close } = await connect('ioredis 6', address)
   t.after(() => close().then(stop))
   const session = redisStore(client).open('shop', assert.ifError)
+  await session.prepare()
   const changes = [{ key: 'rows#1', guard: 'g'.repeat(12) }, { key: 'rows#2' }]
   assert.deepEqual((await session.invalidate(changes, 'w'.repeat(12))).held, [false, false])
 })

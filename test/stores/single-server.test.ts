@@ -236,8 +236,11 @@ test('hits are native reads', async (t) => {
 test('writers wait on a new log only if someone may hold a lease on a lost one', async (t) => {
   const { server, address, db } = await setUp(t)
   const { client } = await startApp(t, 'ioredis 6', address, db)
-  const waitOnNewLog = async (prefix) =>
-    (await redisStore(client).open(prefix, assert.ifError).announce(0, [], 'writer______')).receipt.unknownHoldersMs
+  async function waitOnNewLog(prefix) {
+    const session = redisStore(client).open(prefix, assert.ifError)
+    await session.prepare()
+    return (await session.announce(0, [], 'writer______')).receipt.unknownHoldersMs
+  }
   await until(async () => /uptime_in_seconds:([2-9]|\d\d)/.test(await info(server, 'server')))
   assert.equal(await waitOnNewLog('first'), 0)
   await server.command('subscribe', 'anything')

@@ -12,7 +12,8 @@ import {
   TOMBSTONE_MS,
   WRITE_LEASE_MS,
 } from '../../contract/entries.ts'
-import { GuardTable, type Outcome } from './guards.ts'
+import type { Outcome } from '../outcomes.ts'
+import { GuardTable } from './guards.ts'
 
 interface Value {
   readonly token: string

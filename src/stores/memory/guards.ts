@@ -1,15 +1,9 @@
 import { LRUCache } from 'lru-cache'
 import { GUARD_MS, type GuardChange, MAX_GUARDS } from '../../contract/tags.ts'
+import type { Outcome } from '../outcomes.ts'
 
 /** By token. */
 type Guards = Map<string, { readonly expiresAt: number; readonly placement: string }>
-
-/** What a change found of its guard, or left. */
-export interface Outcome {
-  readonly held: boolean
-  readonly placement: string | undefined
-  ticket?: string
-}
 
 const MERGED = ''
 

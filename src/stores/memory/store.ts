@@ -4,10 +4,10 @@ import type { EntryRef, Reply, Stored } from '../../contract/entries.ts'
 import { type Layout, ONE_SERVER } from '../../contract/layout.ts'
 import type { Listener, Receipt } from '../../contract/near.ts'
 import { REPORT_MS, type Store, type WholeSession } from '../../contract/store.ts'
-import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
+import type { GuardChange } from '../../contract/tags.ts'
+import { replyOf } from '../outcomes.ts'
 import { MemoryCounts } from './counts.ts'
 import { MemoryEntries } from './entries.ts'
-import type { Outcome } from './guards.ts'
 import { MemoryPartition } from './partition.ts'
 import { MemoryVersions } from './versions.ts'
 
@@ -97,17 +97,16 @@ export class MemoryStore implements Store {
       async invalidate(changes, writer) {
         const at = now()
         const outcomes = changes.map((change) => entries.invalidate(stem + change.key, change, at))
-        const reply = { ...byChange(outcomes), tickets: outcomes.map(({ ticket }) => ticket) }
-        if (layout.isSharded) return reply
+        if (layout.isSharded) return replyOf(outcomes, undefined)
         for (const { key: id } of changes) /* @drop-id-version */ tags.versions.delete(tagStem + id)
-        return { ...reply, receipt: announce(0, changes, writer, at) }
+        return replyOf(outcomes, announce(0, changes, writer, at))
       },
       inspect: async (key) => entries.inspect(stem + key, now()),
 
       async announce(number, changes, writer) {
         const at = now()
         const outcomes = changes.map((change) => tags.invalidate(tagStem + change.key, change, at))
-        return { ...byChange(outcomes), receipt: announce(number, changes, writer, at) }
+        return replyOf(outcomes, announce(number, changes, writer, at))
       },
       async pin(number, pins, since) {
         const { log } = partition(number)
@@ -154,11 +153,6 @@ export class MemoryStore implements Store {
     return all[number]
   }
 }
-
-const byChange = (outcomes: readonly Outcome[]): Omit<AnnounceReply, 'receipt'> => ({
-  held: outcomes.map(({ held }) => held),
-  placements: outcomes.map(({ placement }) => placement),
-})
 
 function shardedLayout(shards: number): Layout {
   const partitionOfEntry = (key: string): number => (hashText(key) >>> 8) % shards

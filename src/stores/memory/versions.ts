@@ -1,6 +1,7 @@
 import { LRUCache } from 'lru-cache'
 import type { GuardChange, Version } from '../../contract/tags.ts'
-import { type Outcome, GuardTable } from './guards.ts'
+import type { Outcome } from '../outcomes.ts'
+import { GuardTable } from './guards.ts'
 
 const VERSION_BYTES = 150
 

@@ -3,6 +3,7 @@ import { readF64 } from '../../base/bytes.ts'
 import type { EntryChange, InvalidateReply } from '../../contract/entries.ts'
 import type { Receipt } from '../../contract/near.ts'
 import type { AnnounceReply, GuardChange } from '../../contract/tags.ts'
+import { type Outcome, replyOf } from '../outcomes.ts'
 import { ignore } from './clients/types.ts'
 import { hasCode, infoField } from './info.ts'
 import { LostHolders } from './lost-holders.ts'
@@ -17,8 +18,6 @@ const POLICY_REVIEW_MS = 60_000
 const NO_ANNOUNCEMENT = ['', '', '', '', '']
 /** The position of the first offer's data among the script's arguments. */
 const FIRST_OFFER_ARGUMENT = 9
-
-type Outcome = readonly [held: boolean, placement: string | undefined, ticket: string | undefined]
 
 /** Invalidates entries and tags, and has their partition log them and notify near holders. */
 export class Announcer {
@@ -36,19 +35,21 @@ export class Announcer {
     this.#lostHolders = new LostHolders(server.router)
   }
 
-  async invalidate(changes: readonly EntryChange[], writer: string): Promise<InvalidateReply> {
-    const server = this.#server
-    const keys = server.known ?? (await server.prepare())
-    const all = changes.map(({ key }) => server.stem + key)
+  readonly invalidate = (changes: readonly EntryChange[], writer: string): Promise<InvalidateReply> => {
+    const { keys, stem } = this.#server
+    const all = changes.map(({ key }) => stem + key)
     if (keys.layout.isSharded) return this.#changeBySlot(changes, all)
     for (const { key } of changes) all.push(keys.version(key))
     all.push(keys.log(0))
     return this.#changeAndAnnounce(0, changes, all, changes, writer)
   }
 
-  async announce(partition: number, changes: readonly GuardChange[], writer: string): Promise<AnnounceReply> {
-    const server = this.#server
-    const keys = server.known ?? (await server.prepare())
+  readonly announce = async (
+    partition: number,
+    changes: readonly GuardChange[],
+    writer: string,
+  ): Promise<AnnounceReply> => {
+    const { keys } = this.#server
     const versions = changes.map(({ key }) => keys.version(key))
     const log = keys.log(partition)
     try {
@@ -70,8 +71,8 @@ export class Announcer {
     writer: string,
   ): Promise<InvalidateReply & AnnounceReply> {
     const server = this.#server
-    const channel = server.channel(partition) ?? (await server.findChannel(partition))
-    const said = announcement(announced, partition, channel, writer)
+    if (server.channels.length === 0) await server.findChannels(partition)
+    const said = announcement(announced, partition, server.channels[partition], writer)
     const addToJournals = (): Promise<unknown> => server.onLog(ADD_TO_JOURNALS, partition, [said[0]])
     const changing = server.router.runOne(this.#call(changes, keys, said))
     // Either order will do, so a partition that is known to have journals needs no second trip.
@@ -83,14 +84,14 @@ export class Announcer {
 
     const receipt = readReceipt(rest.subarray(1), partition)
     this.#lostHolders.note(receipt)
-    return byChange(outcomes, receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt)
+    return replyOf(outcomes, receipt.unknownHoldersMs > 0 ? await this.#reviewNewLog(receipt) : receipt)
   }
 
   async #changeBySlot(changes: readonly EntryChange[], keys: string[]): Promise<InvalidateReply> {
     const toCall = (group: readonly EntryChange[], own: readonly string[]): Call =>
       this.#call(group, own, NO_ANNOUNCEMENT)
     const read = (reply: Reply, group: readonly EntryChange[]): Outcome[] => readOutcomes(reply, group.length).outcomes
-    return byChange(await this.#server.bySlot(changes, keys, toCall, read), undefined)
+    return replyOf(await this.#server.bySlot(changes, keys, toCall, read), undefined)
   }
 
   #call(changes: readonly EntryChange[], keys: readonly string[], said: readonly string[]): Call {
@@ -108,7 +109,7 @@ export class Announcer {
   /** Each new log has its first second, so let them all have it at once. */
   #reviewNewLog(receipt: Receipt): Promise<Receipt> {
     const server = this.#server
-    const partitions = this.#hasOpenedLogs ? 0 : (server.known?.layout.partitions ?? 0)
+    const partitions = this.#hasOpenedLogs ? 0 : server.keys.layout.partitions
     for (let partition = 0; partition < partitions; partition++)
       if (partition !== receipt.partition) server.onLog(PIN, partition, ['0', '0']).catch(ignore)
     this.#hasOpenedLogs = true
@@ -138,15 +139,8 @@ function readOutcomes({ value, stamp }: Reply, count: number): { outcomes: Outco
     const expiry = readF64(bytes, at + 1)
     const ticket = bytes[at + 9] ? bytes.toString('latin1', at + 9, bytes.indexOf(0, at + 9)) : undefined
     // Each placement sets an expiry of its own. A guard that a rollback has brought back is met under another stamp.
-    outcomes.push([bytes[at] === 1, expiry > 0 ? stamp + expiry : undefined, ticket])
+    outcomes.push({ held: bytes[at] === 1, placement: expiry > 0 ? stamp + expiry : undefined, ticket })
     at += 10 + (ticket?.length ?? 0)
   }
   return { outcomes, rest: bytes.subarray(at) }
 }
-
-const byChange = <R>(outcomes: readonly Outcome[], receipt: R): Omit<InvalidateReply, 'receipt'> & { receipt: R } => ({
-  held: outcomes.map(([held]) => held),
-  placements: outcomes.map(([, placement]) => placement),
-  tickets: outcomes.map(([, , ticket]) => ticket),
-  receipt,
-})

@@ -1,37 +1,35 @@
 /** Messages between the processes of one prefix. Their channels lie in one slot, as some services require. */
 import type { Broadcast } from '../../contract/store.ts'
-import type { OwnConnection } from './clients/types.ts'
-import { WATERMARKS } from './lua/log.ts'
+import { ignore, type OwnConnection } from './clients/types.ts'
 import type { Server } from './server.ts'
 
 export function redisBroadcast(server: Server, self: string, receive: (text: string) => void): Broadcast {
-  const { router } = server
-  let route: { readonly key: string; readonly channel: string } | undefined
   let subscriber: OwnConnection | undefined
+  /** Set while the subscription is live. */
+  let channel: string | undefined
   let isClosed = false
 
   async function subscribe(): Promise<void> {
-    const key = (await server.prepare()).log(0)
-    // A Cluster client that is still connecting knows no node yet; a call makes it.
-    if (!router.connectionFor(key)) await server.onLog(WATERMARKS, 0, [])
-    const channel = `${key}.${await router.database()}.all`
+    await server.prepare()
+    await server.findNodes()
     if (isClosed) return
-    subscriber = router.connectionFor(key)?.duplicate(() => {
-      route = undefined
+    const key = server.keys.log(0)
+    const all = `${key}.${server.router.database}.all`
+    subscriber = server.router.connectionFor(key)?.duplicate(() => {
+      channel = undefined
     })
-    await subscriber?.subscribe([channel, `${channel}:${self}`], (message) => receive(message.toString()))
-    route = { key, channel }
+    await subscriber?.subscribe([all, `${all}:${self}`], (message) => receive(message.toString()))
+    channel = all
   }
   // Whoever hears nothing opens another.
-  subscribe().catch(() => {})
+  subscribe().catch(ignore)
 
   return {
     send(to, text) {
-      if (route) router.post(route.key, ['publish', to ? `${route.channel}:${to}` : route.channel, text])
+      if (channel && !isClosed) server.publish(0, to ? `${channel}:${to}` : channel, text)
     },
     close() {
       isClosed = true
-      route = undefined
       subscriber?.close()
     },
   }

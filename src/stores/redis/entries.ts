@@ -22,7 +22,6 @@ import {
   TOKEN_AT,
   VALUE,
 } from './format.ts'
-import type { Keys } from './keys.ts'
 import { ACQUIRE, FILL, RENEW } from './lua/leases.ts'
 import type { Call, Reply } from './node.ts'
 import type { Server } from './server.ts'
@@ -32,35 +31,35 @@ export function redisEntries(server: Server): Omit<EntryStore, 'invalidate'> {
 
   function keysOf(refs: readonly EntryRef[], tags: readonly string[] = []): string[] {
     const all = refs.map(({ key }) => stem + key)
-    for (const tag of tags) all.push((server.known as Keys).version(tag))
+    for (const tag of tags) all.push(server.keys.version(tag))
     return all
   }
 
-  const versionsBySlot = (tags: readonly string[]): Promise<Version[]> =>
-    server.bySlot(tags, keysOf([], tags), readCall, (reply, own) => versionsIn(reply, own, 0))
+  /** On a sharded store, versions travel apart from the entries. */
+  async function withVersions<R>(
+    finding: Promise<R[]>,
+    tags: readonly string[],
+  ): Promise<{ results: R[]; versions: Version[] }> {
+    const reading = server.bySlot(tags, keysOf([], tags), readCall, (reply, own) => versionsIn(reply, own, 0))
+    const [results, versions] = await Promise.all([finding, reading])
+    return { results, versions }
+  }
 
   return {
     async read(wanted, tags) {
-      if ((server.known ?? (await server.prepare())).layout.isSharded) {
-        const values = server.bySlot(wanted, keysOf(wanted), readCall, valuesIn)
-        const [results, versions] = await Promise.all([values, versionsBySlot(tags)])
-        return { results, versions }
-      }
+      if (server.keys.layout.isSharded)
+        return withVersions(server.bySlot(wanted, keysOf(wanted), readCall, valuesIn), tags)
       const reply = await router.runOne(readCall(wanted, keysOf(wanted, tags)))
       return { results: valuesIn(reply, wanted), versions: versionsIn(reply, tags, wanted.length) }
     },
 
     async acquire(wanted, tags, terms) {
-      const keys = server.known ?? (await server.prepare())
-      if (keys.layout.isSharded) {
-        const toCall = (group: readonly LeaseRequest[], own: readonly string[]): Call => acquireCall(group, own, terms)
-        const leases = server.bySlot(wanted, keysOf(wanted), toCall, (reply) => leasesIn(reply, 2))
-        const [results, versions] = await Promise.all([leases, versionsBySlot(tags)])
-        return { results, versions }
-      }
-      const reply = await router.runOne(acquireCall(wanted, [...keysOf(wanted, tags), keys.log(0)], terms))
+      const toCall = (group: readonly LeaseRequest[], keys: readonly string[]): Call => acquireCall(group, keys, terms)
+      if (server.keys.layout.isSharded)
+        return withVersions(server.bySlot(wanted, keysOf(wanted), toCall, leasesIn), tags)
+      const reply = await router.runOne(toCall(wanted, [...keysOf(wanted, tags), server.keys.log(0)]))
       const position = readPosition((reply.value as Buffer[])[2 + tags.length], reply.stamp)
-      return { results: leasesIn(reply, 3 + tags.length), versions: versionsIn(reply, tags, 2), position }
+      return { results: leasesIn(reply, wanted, 3 + tags.length), versions: versionsIn(reply, tags, 2), position }
     },
 
     async renew(leases, leaseMs) {
@@ -99,7 +98,7 @@ function acquireCall(wanted: readonly LeaseRequest[], keys: readonly string[], {
   return { script: ACQUIRE, keys, args: [nonce, `${leaseMs}`, shapes, notes ? JSON.stringify(notes) : ''] }
 }
 
-function leasesIn({ value }: Reply, detailsAt: number): LeaseResult[] {
+function leasesIn({ value }: Reply, _: unknown, detailsAt = 2): LeaseResult[] {
   const reply = value as Buffer[]
   const leased: LeaseResult = { kind: 'leased', token: reply[1].toString('latin1') }
   let next = detailsAt

@@ -1,6 +1,15 @@
-import type { Store } from '../../contract/store.ts'
+import type { Store, WholeSession } from '../../contract/store.ts'
+import { Announcer } from './announcer.ts'
+import { redisBroadcast } from './broadcast.ts'
 import { recognize } from './clients/index.ts'
-import { openSession } from './session.ts'
+import type { Client } from './clients/types.ts'
+import { redisCounters } from './counters.ts'
+import { redisEntries } from './entries.ts'
+import { withLayoutCheck } from './layout-check.ts'
+import { COLLECT, POST } from './lua/reports.ts'
+import { redisNearBus } from './near-bus.ts'
+import { Server } from './server.ts'
+import { redisTags } from './tag-store.ts'
 
 /** The little that all supported clients have in common. */
 export interface RedisClient {
@@ -24,4 +33,29 @@ export interface RedisClient {
 export function redisStore(client: RedisClient): Store {
   const recognized = recognize(client)
   return { embedded: false, open: (prefix, report) => openSession(recognized, prefix, report) }
+}
+
+function openSession(client: Client, prefix: string, report: (error: Error) => void): WholeSession {
+  const server = new Server(client, `${client.keyPrefix}${prefix}:`)
+  const { invalidate, announce } = new Announcer(server)
+  const bus = redisNearBus(server)
+  const reports = `${server.stem}#reports`
+  const session: WholeSession = {
+    ...redisEntries(server),
+    ...redisTags(server),
+    ...redisCounters(server, client.keyPrefix),
+    ...bus,
+    invalidate,
+    announce,
+    openBroadcast: (self, receive) => redisBroadcast(server, self, receive),
+    post: (author, data) => server.onKey(POST, reports, [author, data]),
+    collect: () => server.onKey(COLLECT, reports, []),
+    layout: () => server.keys?.layout,
+    prepare: () => server.prepare(),
+    close() {
+      bus.close()
+      server.router.close()
+    },
+  }
+  return withLayoutCheck(session, server, report)
 }

@@ -26,14 +26,14 @@ return text or '${LAYOUT}'
 
 /** Under a later layout, no tag has a version and no log or near lease continues, so nothing is served or stored. */
 export function withLayoutCheck(session: WholeSession, server: Server, report: (error: Error) => void): WholeSession {
-  const { router, stem } = server
+  const { stem } = server
   let isLater = false
   let askedAt = Number.NEGATIVE_INFINITY
   let trustedUntil = Number.NEGATIVE_INFINITY
   let looking = Promise.resolve()
 
   async function readLayout(key: string, sentAt: number): Promise<void> {
-    const layout = Number.parseInt(String((await router.runOne({ script: READ_LAYOUT, keys: [key] })).value), 10)
+    const layout = Number.parseInt(String(await server.onKey(READ_LAYOUT, key, [])), 10)
     if (layout > LAYOUT && !isLater) {
       const problem = `The cache's keys have layout ${layout}, of a later release, so this one reads its loaders.`
       report(new UnstaleError('LATER_FORMAT', problem, 'Upgrade this process, or give it a prefix of its own.'))
@@ -43,7 +43,7 @@ export function withLayoutCheck(session: WholeSession, server: Server, report: (
   }
 
   async function look(sentAt: number): Promise<void> {
-    if (!(server.known ?? (await server.prepare())).layout.isSharded) return readLayout(`${stem}#layout`, sentAt)
+    if (!server.keys.layout.isSharded) return readLayout(`${stem}#layout`, sentAt)
     await Promise.race([readLayout(`${stem}#{${stem}#board}layout`, sentAt).catch(ignore), sleep(PATIENCE_MS, false)])
     // Nobody waits again until that shard has answered.
     if (trustedUntil <= sentAt) trustedUntil = Number.POSITIVE_INFINITY

@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks'
 import { sleep } from '../../base/real-timers.ts'
-import { ask, type Command, type Connection, ignore, oneAtATime, orError } from './clients/types.ts'
+import { oneAtATime } from '../../base/waits.ts'
+import { ask, type Command, type Connection, ignore, orError } from './clients/types.ts'
 import { STAMP_BYTES } from './format.ts'
 import { hasCode, infoField, isRedirection, isWithheld, refusesFlags } from './info.ts'
 import { plainScript, type Script } from './lua/script.ts'
@@ -60,7 +61,7 @@ export class RedisNode {
   readonly #keyStem: string
   readonly #scriptStamp: ScriptStamp
   /** The first is the one that last worked. Some services allow `TIME` only in a script. */
-  readonly #clockCommands: Command[]
+  #clockCommands: Command[]
   /** The one that the client had selected when the cache began. */
   #database: number | undefined
   #stamp: string | undefined
@@ -173,7 +174,7 @@ export class RedisNode {
     if (samples && this.#slots) this.#sampleSlots(this.#slots, replies.pop())
     const time = samples ? replies.pop() : undefined
     if (confirms) this.#confirm(replies.pop(), sentAt)
-    if (samples) this.#sampleClock(time instanceof Error ? await this.#askClockOtherwise() : time, sentAt)
+    if (samples) await this.#sampleClock(time, sentAt)
     if (samples && sentAt - this.#identifiedAt > REVIEW_MS) this.#identify().catch(ignore)
     if (!confirms && !isIdentifying && this.#needsConfirmation(answeredAt)) {
       this.#confirm(await ask(this.connection, this.#check), answeredAt)
@@ -261,18 +262,14 @@ export class RedisNode {
     if (hasChanged && this.#check !== INFO) this.#stamp = undefined
   }
 
-  async #askClockOtherwise(): Promise<unknown> {
-    const other = this.#clockCommands[1]
-    const reply = await ask(this.connection, other)
-    if (!(reply instanceof Error) && this.#clockCommands[1] === other) this.#clockCommands.reverse()
-    return reply
-  }
-
-  #sampleClock(reply: unknown, sentAt: number): void {
+  async #sampleClock(firstReply: unknown, sentAt: number): Promise<void> {
+    const [usual, other] = this.#clockCommands
+    const reply = firstReply instanceof Error ? await ask(this.connection, other) : firstReply
     if (reply instanceof Error) {
       this.#stamp = undefined
       throw reply
     }
+    if (reply !== firstReply) this.#clockCommands = [other, usual]
     const [seconds, micros] = (reply as Buffer[]).map(Number)
     this.#clockOffset = seconds * 1_000 + micros / 1_000 - sentAt
     this.#sampledAt = sentAt

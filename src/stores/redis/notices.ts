@@ -78,20 +78,15 @@ export function deliver(message: Buffer, { onNotice, onAcknowledgement }: Listen
 }
 
 function readNotice(message: Buffer, partition: number, writer: string): Notice | undefined {
-  const at = BODY_AT + 4
-  const recordAt = at + readU32(message, BODY_AT)
+  const receipt = message.subarray(BODY_AT + 4, BODY_AT + 4 + readU32(message, BODY_AT))
   let tags: string[]
   try {
-    tags = JSON.parse(message.toString('utf8', recordAt))
+    tags = JSON.parse(message.toString('utf8', BODY_AT + 4 + receipt.length))
   } catch {
     return undefined
   }
-  const awaited: string[] = []
-  for (let from = at + AT.holders; from < recordAt; from += HOLDER_BYTES)
-    awaited.push(message.toString('latin1', from, from + ID_BYTES))
-  const [epoch, sequence, end, sentAt] = [AT.epoch, AT.sequence, AT.end, AT.now].map((offset) =>
-    readF64(message, at + offset),
-  )
+  const { epoch, sequence, holders } = readReceipt(receipt, partition)
+  const [at, sentAt] = [readF64(receipt, AT.end), readF64(receipt, AT.now)]
   const effects = tags.at(-1)?.includes('#') ? undefined : (tags.pop()?.split(',') ?? [])
-  return { partition, epoch, sequence, at: end, sentAt, writer, awaited, tags, effects }
+  return { partition, epoch, sequence, at, sentAt, writer, awaited: holders.map(({ id }) => id), tags, effects }
 }

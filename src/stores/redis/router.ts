@@ -1,6 +1,7 @@
 import slotOf from 'cluster-key-slot'
 import { getOrAdd } from '../../base/group.ts'
 import { sleep } from '../../base/real-timers.ts'
+import { oneAtATime } from '../../base/waits.ts'
 import {
   ask,
   type Client,
@@ -9,7 +10,6 @@ import {
   type Connection,
   ignore,
   memoized,
-  oneAtATime,
 } from './clients/types.ts'
 import { hasCode } from './info.ts'
 import { type Call, RedisNode, type Reply } from './node.ts'
@@ -22,12 +22,13 @@ const REDISCOVERY_WAIT_MS = 250
 export class Router {
   /** Whether a command must keep to one slot. Undefined until `prepare` has found out. */
   isSharded: boolean | undefined
+  /** The number of the selected database. Known once `isSharded` is. */
+  database = 0
   readonly #cluster: ClusterAccess | undefined
   readonly #single: RedisNode | undefined
   readonly #sentinel: SentinelLease | undefined
   readonly #nodeOf: (connection: Connection) => RedisNode
   readonly #probeKeys: readonly string[]
-  #database: number | undefined
   /** By the address that failed, so that no shard waits for another. */
   readonly #rediscovering = new Map<string, Promise<unknown>>()
 
@@ -38,7 +39,7 @@ export class Router {
     )
     if (client.cluster) {
       this.#cluster = client.cluster
-      this.#database = client.cluster.database
+      this.database = client.cluster.database
       this.isSharded = true
     } else {
       this.#sentinel = client.sentinel && new SentinelLease(client.sentinel, client.connection)
@@ -48,16 +49,12 @@ export class Router {
 
   /** Some hosted services are sharded behind one address. Every process asks the same way, so all agree. */
   readonly prepare = oneAtATime(async (): Promise<void> => {
-    const reply = await ask((this.#single as RedisNode).connection, ['eval', 'return 0', '2', ...this.#probeKeys])
+    const { connection } = this.#single as RedisNode
+    const reply = await ask(connection, ['eval', 'return 0', '2', ...this.#probeKeys])
     if (reply instanceof Error && !/CROSSSLOT/.test(reply.message)) throw reply
+    // Only now, behind any `SELECT` that the client has queued.
+    this.database = await connection.database()
     this.isSharded = reply instanceof Error
-  })
-
-  /** The number of the selected database. It is asked for once, behind any `SELECT` that the client has queued. */
-  readonly database = oneAtATime(async (): Promise<number> => {
-    if (this.isSharded === undefined) await this.prepare()
-    this.#database ??= await (this.#single as RedisNode).connection.database()
-    return this.#database
   })
 
   /** The address of the slot's primary. Empty without Cluster, and while the client knows of none. */
@@ -69,10 +66,6 @@ export class Router {
   runOne(call: Call, slot?: number): Promise<Reply> {
     if (this.#single) return this.#single.run(call).then(unlessError)
     return this.#route(this.#cluster as ClusterAccess, call, slot ?? slotOf(call.keys[0]))
-  }
-
-  runAll(calls: readonly Call[]): Promise<Reply[]> {
-    return Promise.all(calls.map((call) => this.runOne(call)))
   }
 
   /** Undefined while the client knows of no owner. */
@@ -100,12 +93,8 @@ export class Router {
     for (let hops = 0; hops <= MAX_REDIRECTIONS; hops++) {
       const address = importer ?? this.shardOf(slot)
       const connection = cluster.connectionTo(address)
-      let reply: Reply | undefined
-      try {
-        reply = connection && (await this.#nodeOf(connection).run(call, slot, importer !== undefined))
-      } catch {
-        // The node may have failed over.
-      }
+      // A node that fails may have failed over.
+      const reply = connection && (await this.#nodeOf(connection).run(call, slot, !!importer).catch(ignore))
       if (reply && !(reply.value instanceof Error)) return reply
       const error = reply?.value as Error | undefined
       importer = error && hasCode(error, 'ASK ') ? cluster.translate(error.message.split(' ')[2]) : undefined

@@ -39,9 +39,8 @@ export class SentinelLease {
   }
 
   async renew(stamp: string): Promise<void> {
-    if (this.#renewing) await this.#renewing.catch(ignore)
-    if (this.covers(stamp)) return
-    await this.#ask(stamp)
+    await this.#renewing?.catch(ignore)
+    if (!this.covers(stamp)) await this.#ask(stamp)
   }
 
   rediscover(): void {
@@ -68,7 +67,7 @@ export class SentinelLease {
     const askedAt = performance.now()
     const [records, [info, address]] = await Promise.all([
       this.#describePrimaries().catch(() => this.#describePrimaries()),
-      this.#describeServer(),
+      ask(this.#primary, ['info', 'server', 'replication']).then((reply) => [reply, this.#access.connectedTo()]),
     ])
     if (info instanceof Error && !isWithheld(info)) throw info
     const runId = infoField(String(info), 'run_id')
@@ -90,11 +89,6 @@ export class SentinelLease {
     }
     this.#stamp = stamp
     this.#askedAt = askedAt
-  }
-
-  async #describeServer(): Promise<[info: unknown, address: string | undefined]> {
-    const info = await ask(this.#primary, ['info', 'server', 'replication'])
-    return [info, this.#access.connectedTo()]
   }
 
   async #describePrimaries(): Promise<Record<string, string>[]> {

@@ -1,59 +1,73 @@
 import slotOf from 'cluster-key-slot'
 import { groupBy } from '../../base/group.ts'
-import { channelsOf, findReach, type Reach } from './channels.ts'
-import type { Command } from './clients/types.ts'
+import type { Client, Command } from './clients/types.ts'
 import { hasCode } from './info.ts'
 import { Keys } from './keys.ts'
-import type { Script } from './lua/script.ts'
+import { WATERMARKS } from './lua/log.ts'
+import { type Script, vitalScript } from './lua/script.ts'
 import type { Call, Reply } from './node.ts'
-import type { Router } from './router.ts'
+import { Router } from './router.ts'
 
-/** What the parts of one session share: the way to the keys of its prefix. */
+/** Where a script may publish. Some services run PUBLISH as SPUBLISH, which keeps it to the slot of its keys. */
+type Reach = 'anywhere' | 'own slot' | 'nowhere'
+
+/** KEYS: a log. ARGV: stamp, two channels in different slots, and one in the log's slot. */
+const FIND_REACH = vitalScript(`
+local function reaches(channel) return type(redis.pcall('PUBLISH', channel, '')) == 'number' end
+return reaches(ARGV[2]) and reaches(ARGV[3]) and 'anywhere' or reaches(ARGV[4]) and 'own slot' or 'nowhere'
+`)
+
+/** What the parts of one session share: the way to the keys and channels of its prefix. */
 export class Server {
   readonly router: Router
   readonly stem: string
-  /** Undefined until it is known whether the server is sharded. */
-  known: Keys | undefined
+  /** Unset until it is known whether the server is sharded. No call but `prepare` comes before that. */
+  keys!: Keys
+  /** Of each partition's notices. Empty until `findChannels` has resolved. */
+  channels: readonly string[] = []
   #reach: Reach = 'nowhere'
-  #channels: readonly string[] | undefined
 
-  constructor(router: Router, stem: string) {
-    this.router = router
+  constructor(client: Client, stem: string) {
+    // No entry's key has an empty collection name.
+    this.router = new Router(client, `${stem}#`)
     this.stem = stem
-    if (router.isSharded !== undefined) this.known = new Keys(router, stem)
+    if (this.router.isSharded) this.keys = new Keys(this.router, stem)
   }
 
-  async prepare(): Promise<Keys> {
-    if (this.router.isSharded === undefined) await this.router.prepare()
-    this.known ??= new Keys(this.router, this.stem)
-    return this.known
+  async prepare(): Promise<void> {
+    if (!this.keys) await this.router.prepare()
+    this.keys ??= new Keys(this.router, this.stem)
   }
 
-  /** Undefined until `findChannel` has resolved. */
-  channel(partition: number): string | undefined {
-    return this.#channels?.[partition]
+  /** A Cluster client that is still connecting knows no node yet; a call makes it. */
+  async findNodes(): Promise<void> {
+    if (!this.router.connectionFor(this.keys.log(0))) await this.onLog(WATERMARKS, 0, [])
   }
 
-  async findChannel(partition: number): Promise<string> {
-    const keys = this.known ?? (await this.prepare())
-    // One server has no slots to keep to, so its writers need not ask.
-    if (keys.layout.isSharded) await this.findReach(partition)
-    else this.#channels = channelsOf(keys, await this.router.database(), 'anywhere')
-    return this.channel(partition) as string
-  }
-
-  /** Asks the partition's shard, until some answer has shown that notices work. */
-  async findReach(partition: number): Promise<Reach> {
-    const keys = this.known ?? (await this.prepare())
-    const database = await this.router.database()
-    if (this.#reach === 'nowhere') this.#reach = await findReach(this.router, keys, partition)
-    this.#channels = channelsOf(keys, database, this.#reach)
+  /** Asks the partition's shard, until an answer has shown that notices work. Every process asks alike, so all agree. */
+  async findChannels(partition: number): Promise<Reach> {
+    const { keys, stem, router } = this
+    const probes = [`${stem}#probe0`, `${stem}#probe1`, `${keys.log(partition)}.probe`]
+    if (this.#reach === 'nowhere')
+      this.#reach = String((await this.onLog(FIND_REACH, partition, probes)).value) as Reach
+    // All databases share their channels.
+    this.channels = Array.from({ length: keys.layout.partitions }, (_, one) =>
+      this.#reach === 'own slot' ? `${keys.log(one)}.${router.database}` : `${stem}#${router.database}.${one}`,
+    )
     return this.#reach
   }
 
-  async onLog(script: Script, partition: number, args: Command): Promise<Reply> {
-    const key = (this.known ?? (await this.prepare())).log(partition)
-    return this.router.runOne({ script, keys: [key], args })
+  /** On the partition's shard. Never throws. */
+  publish(partition: number, channel: string, text: string): void {
+    this.router.post(this.keys.log(partition), ['publish', channel, text])
+  }
+
+  onLog(script: Script, partition: number, args: Command): Promise<Reply> {
+    return this.router.runOne({ script, keys: [this.keys.log(partition)], args })
+  }
+
+  async onKey<R>(script: Script, key: string, args: Command): Promise<R> {
+    return (await this.router.runOne({ script, keys: [key], args })).value as R
   }
 
   /** One call for all items or, on a sharded store, one for each slot that their keys are in. Results keep their order. */
@@ -64,8 +78,7 @@ export class Server {
     read: (reply: Reply, items: readonly T[]) => R[],
   ): Promise<R[]> {
     if (items.length === 0) return []
-    if (!(this.known ?? (await this.prepare())).layout.isSharded)
-      return read(await this.router.runOne(toCall(items, keys)), items)
+    if (!this.keys.layout.isSharded) return read(await this.router.runOne(toCall(items, keys)), items)
 
     const results = new Array<R>(keys.length)
     const run = async (slot: number, positions: readonly number[]): Promise<void> => {
@@ -81,9 +94,8 @@ export class Server {
         await Promise.all(Array.from(byKey.values(), (sharing) => run(slot, sharing)))
       }
     }
-    const running: Promise<unknown>[] = []
-    for (const [slot, positions] of groupBy(keys.keys(), (at) => slotOf(keys[at]))) running.push(run(slot, positions))
-    await Promise.all(running)
+    const groups = groupBy(keys.keys(), (at) => slotOf(keys[at]))
+    await Promise.all(Array.from(groups, ([slot, positions]) => run(slot, positions)))
     return results
   }
 }

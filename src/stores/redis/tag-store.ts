@@ -2,8 +2,7 @@ import { Packr } from 'msgpackr'
 import { readF64 } from '../../base/bytes.ts'
 import type { JournalStore } from '../../contract/journals.ts'
 import type { Position } from '../../contract/near.ts'
-import type { LogPage, TagStore, WatermarkReply } from '../../contract/tags.ts'
-import type { Announcer } from './announcer.ts'
+import type { LogPage, Pin, PinReply, TagStore, WatermarkReply } from '../../contract/tags.ts'
 import { hasCode } from './info.ts'
 import { READ_JOURNAL } from './lua/journals.ts'
 import { PIN, WATERMARKS } from './lua/log.ts'
@@ -14,39 +13,29 @@ const packr = new Packr({ useRecords: false, int64AsType: 'number' })
 const positionText = (since: Position | undefined): string[] => [`${since?.epoch || 0}`, `${since?.at ?? 0}`]
 
 function readPage(bytes: Buffer): LogPage {
-  return {
-    epoch: readF64(bytes, 0),
-    from: readF64(bytes, 8),
-    end: readF64(bytes, 16),
-    records: JSON.parse(bytes.toString('utf8', 24)),
-  }
+  const [epoch, from, end] = [readF64(bytes, 0), readF64(bytes, 8), readF64(bytes, 16)]
+  return { epoch, from, end, records: JSON.parse(bytes.toString('utf8', 24)) }
 }
 
-export function redisTags(server: Server, announcer: Announcer): TagStore & JournalStore {
-  const store: TagStore & JournalStore = {
-    announce: (partition, changes, writer) => announcer.announce(partition, changes, writer),
+export function redisTags(server: Server): Omit<TagStore, 'announce'> & JournalStore {
+  async function pin(partition: number, pins: readonly Pin[], since: Position | undefined): Promise<PinReply> {
+    const tags = pins.map(({ tag }) => tag)
+    const keeps = pins.map(({ keepMs }) => (Number.isFinite(keepMs) ? Math.ceil(keepMs) : 0))
+    const args = [...positionText(since), JSON.stringify(keeps), JSON.stringify(tags)]
+    const keys = [server.keys.log(partition), ...tags.map((tag) => server.keys.version(tag))]
+    try {
+      const { value } = await server.router.runOne({ script: PIN, keys, args, failsOnTryAgain: pins.length > 0 })
+      const [page, versions] = value as Buffer[]
+      return { page: readPage(page), versions: pins.map((_, index) => readF64(versions, 8 * index)) }
+    } catch (error) {
+      if (!hasCode(error, 'TRYAGAIN')) throw error
+      // Nothing with these tags is stored until the slot has migrated.
+      return { ...(await pin(partition, [], since)), versions: pins.map(() => 0) }
+    }
+  }
 
-    async pin(partition, pins, since) {
-      const keys = server.known ?? (await server.prepare())
-      const tags = pins.map(({ tag }) => tag)
-      const keeps = pins.map(({ keepMs }) => (Number.isFinite(keepMs) ? Math.ceil(keepMs) : 0))
-      const args = [...positionText(since), JSON.stringify(keeps), JSON.stringify(tags)]
-      const all = [keys.log(partition), ...tags.map((tag) => keys.version(tag))]
-      try {
-        const { value } = await server.router.runOne({
-          script: PIN,
-          keys: all,
-          args,
-          failsOnTryAgain: pins.length > 0,
-        })
-        const [page, versions] = value as Buffer[]
-        return { page: readPage(page), versions: pins.map((_, index) => readF64(versions, 8 * index)) }
-      } catch (error) {
-        if (!hasCode(error, 'TRYAGAIN')) throw error
-        // Nothing with these tags is stored until the slot has migrated.
-        return { ...(await store.pin(partition, [], since)), versions: pins.map(() => 0) }
-      }
-    },
+  return {
+    pin,
 
     async journal(partition, { keyPrefix, keepMs, hasTags }, since) {
       const args = [...positionText(since), keyPrefix, `${Math.ceil(keepMs)}`, hasTags ? '1' : '0']
@@ -60,5 +49,4 @@ export function redisTags(server: Server, announcer: Announcer): TagStore & Jour
       return { epoch, now, watermarks }
     },
   }
-  return store
 }

@@ -91,7 +91,7 @@ export class Streams {
       keys: [name],
       args: () => [this.#group, ...(this.#positions.get(name) ?? [])],
     }))
-    return (await this.#router.runAll(calls)).map(({ value, stamp }, index) => {
+    return (await Promise.all(calls.map((call) => this.#router.runOne(call)))).map(({ value, stamp }, index) => {
       const stream = this.#names[index]
       const [from, read, to, count, hasGap, entries] = value as ReadReply
       if ((this.#stamps.get(stream) ?? stamp) !== stamp) this.#failedOver.add(stream)
@@ -111,8 +111,10 @@ export class Streams {
     this.#failedOver.clear()
     const moved = pages.filter(({ move: [from, read, to, count] }) => from !== to || read !== count)
     if (moved.length === 0) return
-    await this.#router.runAll(
-      moved.map(({ stream, move }) => ({ script: ADVANCE, keys: [stream], args: () => [this.#group, ...move] })),
+    await Promise.all(
+      moved.map(({ stream, move }) =>
+        this.#router.runOne({ script: ADVANCE, keys: [stream], args: [this.#group, ...move] }),
+      ),
     )
   }
 

@@ -59,7 +59,7 @@ export type Client = { readonly keyPrefix: string } & (
   | { readonly cluster: ClusterAccess }
 )
 
-export function ignore(): void {}
+export function ignore(): undefined {}
 
 /** Made anew, since under Jest a socket's errors come from another realm, and a refusal may quote the arguments. */
 function asError(error: unknown): Error {
@@ -74,17 +74,6 @@ export const orError = (reply: Promise<unknown>): Promise<unknown> => reply.catc
 export function memoized<K extends object, V>(make: (key: K) => V): (key: K) => V {
   const made = new WeakMap<K, V>()
   return (key) => getOrAdd(made, key, make)
-}
-
-/** Callers join the run that is under way, if there is one. */
-export function oneAtATime<T>(task: () => Promise<T>): () => Promise<T> {
-  let running: Promise<T> | undefined
-  return () => {
-    running ??= task().finally(() => {
-      running = undefined
-    })
-    return running
-  }
 }
 
 /** Sends one command, and gives an error as its reply. */
