@@ -92,7 +92,7 @@ const SIGHTS = [
   [/^near-late-hold$/, ['late renewal']],
   [/^near-late-leave$/, ['late return']],
   [/^near-back-off$/, ['returned lease']],
-  [/^(write-through|.*contest|row-version)/, ['offer']],
+  [/^(write-through|row-version)/, ['offer']],
   [/^filter/, ['filtered']],
   [
     /^sql-(exact|long-|failed|slow|trim|dormancy|.*-log$|crash|cut-over|without-redis|mixed|young)/,

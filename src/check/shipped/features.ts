@@ -123,10 +123,10 @@ const withFilter = { rows: {}, before: { reader: ['get', 'wait'] }, after: { rea
 
 export const FEATURES: readonly Scenario[] = [
   writingThrough()('write-through-race', { processes: twoWriters, promise: 'No gap' }),
-  writingThrough()('contest', { processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] } }),
+  writingThrough()('write-through-overlap', { processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] } }),
   writingThrough()('enclosed-write-through', racing('thenChangeAgain')),
   writingThrough()('changed-write-through', racing('changeAgainWithin')),
-  versioned('versioned-contest', {
+  versioned('write-through-versions', {
     processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] },
   }),
   versioned('row-version', { processes: twoWriters, promise: 'No gap' }),
