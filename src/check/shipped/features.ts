@@ -123,7 +123,9 @@ const withFilter = { rows: {}, before: { reader: ['get', 'wait'] }, after: { rea
 
 export const FEATURES: readonly Scenario[] = [
   writingThrough()('write-through-race', { processes: twoWriters, promise: 'No gap' }),
-  writingThrough()('write-through-overlap', { processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] } }),
+  writingThrough()('write-through-overlap', {
+    processes: { writer: ['writeThrough'], 'second writer': ['writeThrough'] },
+  }),
   writingThrough()('enclosed-write-through', racing('thenChangeAgain')),
   writingThrough()('changed-write-through', racing('changeAgainWithin')),
   versioned('write-through-versions', {
