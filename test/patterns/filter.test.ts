@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict'
 import { createHash } from 'node:crypto'
 import { describe, test } from 'node:test'
-import { GUARD_MS, MAX_JOURNAL_BYTES } from '../../src/contract/tags.ts'
+import { MAX_JOURNAL_BYTES } from '../../src/contract/journals.ts'
+import { GUARD_MS } from '../../src/contract/tags.ts'
 import { SETTLING_MS } from '../../src/features/filter/build.ts'
 import { gate, LAYOUTS, table, world } from '../support/world.ts'
 

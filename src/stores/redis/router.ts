@@ -102,6 +102,8 @@ export class Router {
       const isPassing =
         hasCode(error, 'MOVED') || hasCode(error, 'READONLY') || (hasCode(error, 'TRYAGAIN') && !call.failsOnTryAgain)
       if (error && !isPassing) throw error
+      // The pauses of one renewal after another would keep a process alive that has nothing left to do.
+      if (cluster.isClosed()) throw new Error('The client is closed')
       if (hops > 0) await sleep(2 ** hops)
       await this.#rediscover(cluster, address, call.keys[0])
     }

@@ -200,6 +200,7 @@ function clusterAccess(cluster: IoCluster): NonNullable<Client['cluster']> {
       return mapped ? `${mapped.host}:${mapped.port}` : announced
     },
     primaries: () => cluster.nodes('master').map(addressOf),
+    isClosed: () => cluster.status === 'end',
     connectionTo(address) {
       const node = cluster.nodes('all').find((candidate) => addressOf(candidate) === address)
       return node && connectionOf(node)

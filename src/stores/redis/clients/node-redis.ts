@@ -201,6 +201,7 @@ function clusterAccess(cluster: NodeRedisCluster): NonNullable<Client['cluster']
     // The client applies its `nodeAddressMap` only when it dials.
     translate: (announced) => announced,
     primaries: () => cluster.masters.map(({ address }) => address),
+    isClosed: () => !cluster.isOpen,
     connectionTo(address) {
       const node = cluster.nodeByAddress.get(address)
       return node && (node.client?.isReady ? connectionOf(node.client) : whileConnecting(node))

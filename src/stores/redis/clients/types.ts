@@ -48,6 +48,8 @@ export interface ClusterAccess {
   /** The client's address for a node that the cluster names so in a redirection. */
   translate(announced: string): string
   primaries(): string[]
+  /** Its user has closed it, so it will learn of no node. */
+  isClosed(): boolean
   /** The same object for as long as the client keeps its connection. */
   connectionTo(address: string): Connection | undefined
   /** Has the client follow this key's redirections, and learn from them. */
