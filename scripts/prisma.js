@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process'
 import { existsSync, readFileSync } from 'node:fs'
 
-const dir = process.argv[2] ?? 'test/integrations'
+const dir = process.argv[2] ?? 'test/packages/integrations'
 const generatedFrom = `${dir}/node_modules/.prisma/client/schema.prisma`
 const read = (path) => readFileSync(path, 'utf8')
 

@@ -13,19 +13,37 @@ const MANAGERS: Manager[] = [
   {
     name: 'apt-get',
     needsRoot: true,
-    packages: { redis: 'redis-server', postgres: 'postgresql', chromium: 'chromium', pgbouncer: 'pgbouncer' },
+    packages: {
+      redis: 'redis-server',
+      postgres: 'postgresql',
+      chromium: 'chromium',
+      pgbouncer: 'pgbouncer',
+      promtool: 'prometheus',
+    },
     commands: (packages) => ['apt-get update', `apt-get install -y --no-install-recommends ${packages}`],
   },
   {
     name: 'dnf',
     needsRoot: true,
-    packages: { redis: 'redis', postgres: 'postgresql-server', chromium: 'chromium', pgbouncer: 'pgbouncer' },
+    packages: {
+      redis: 'redis',
+      postgres: 'postgresql-server',
+      chromium: 'chromium',
+      pgbouncer: 'pgbouncer',
+      promtool: 'golang-github-prometheus',
+    },
     commands: (packages) => [`dnf install -y ${packages}`],
   },
   {
     name: 'brew',
     needsRoot: false,
-    packages: { redis: 'redis', postgres: 'postgresql@17', chromium: 'google-chrome', pgbouncer: 'pgbouncer' },
+    packages: {
+      redis: 'redis',
+      postgres: 'postgresql@17',
+      chromium: 'google-chrome',
+      pgbouncer: 'pgbouncer',
+      promtool: 'prometheus',
+    },
     commands: (packages) => [`brew install ${packages}`],
   },
 ]

@@ -2,7 +2,9 @@
 import { createRequire } from 'node:module'
 import type { Redis } from 'ioredis'
 
-const { UpstashCache } = createRequire(new URL('../../test/sql/orms/', import.meta.url))('drizzle-orm/cache/upstash')
+const { UpstashCache } = createRequire(new URL('../../test/packages/orms/', import.meta.url))(
+  'drizzle-orm/cache/upstash',
+)
 
 export function drizzleCache(redis: Redis) {
   const upstash = {

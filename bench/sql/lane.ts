@@ -1,7 +1,7 @@
 // One application process: on a plain driver, through the cache, or in a set-up to compare with.
 import { Redis } from 'ioredis'
 import postgres from 'postgres'
-import { APPS, ownPg } from '../../test/sql/orms/apps.ts'
+import { APPS, ownPg } from '../../test/packages/orms/apps.ts'
 import { range, zipf } from '../harness/numbers.ts'
 import { profiled } from '../harness/profile.ts'
 import { drizzleCache } from './drizzle-cache.ts'

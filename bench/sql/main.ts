@@ -1,6 +1,6 @@
 // The query cache against plain pg. Arguments keep the cases whose names match one of them; see docs/performance.md.
 import { parseArgs } from 'node:util'
-import { TABLES } from '../../test/sql/orms/apps.ts'
+import { TABLES } from '../../test/packages/orms/apps.ts'
 import { startPostgres } from '../../test/support/postgres.ts'
 import { startRedis } from '../../test/support/redis.ts'
 import type { serve as serveRelay } from '../harness/distance.ts'

@@ -1,8 +1,8 @@
 /** Runs the awkward keys of `debezium-cases.ts` through a connector for each encoding, and can record the events. */
 import { existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { gunzipSync, gzipSync } from 'node:zlib'
-import { CASES, ENCODINGS } from '../feeds/debezium-cases.ts'
-import { checkEveryWay, RECORDING } from '../feeds/debezium-replay.ts'
+import { CASES, ENCODINGS } from '../servers/feeds/debezium-cases.ts'
+import { checkEveryWay, RECORDING } from '../servers/feeds/debezium-replay.ts'
 import { until } from '../support/wait.ts'
 import type { Stage } from './stage.ts'
 

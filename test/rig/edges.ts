@@ -1,8 +1,8 @@
 /** Single situations that need a real connector or broker, but no racing history. */
 import assert from 'node:assert/strict'
 import { debeziumFeed } from '../../src/feeds/debezium/index.ts'
-import { updated } from '../feeds/debezium-events.ts'
 import { until } from '../support/wait.ts'
+import { updated } from '../unit/feeds/debezium-events.ts'
 import { follow, type KafkaLibrary, kafkaClient, openCache } from './application.ts'
 import type { Stage } from './stage.ts'
 

@@ -1,6 +1,6 @@
 /**
  * A safety check carries a mark, a comment such as `@lease-token`, and a broken variant says what takes the place of the
- * marked code. Neither names a file, a variable or a function, so both survive a renaming. test/check/README.md has the rules.
+ * marked code. Neither names a file, a variable or a function, so both survive a renaming. test/unit/check/README.md has the rules.
  */
 const MARK = /(?:\/\* |--\[\[)@([a-z][\w-]*)?(?: \*\/|\]\])\s*/g
 /** A comment, a string, a word, a run of white space, or any other character. */

@@ -2,7 +2,7 @@ import { spawnSync } from 'node:child_process'
 import { existsSync, readdirSync, realpathSync } from 'node:fs'
 import { delimiter, dirname, join } from 'node:path'
 
-export type Program = 'redis' | 'postgres' | 'chromium' | 'pgbouncer'
+export type Program = 'redis' | 'postgres' | 'chromium' | 'pgbouncer' | 'promtool'
 
 const onPath = (...names: string[]) =>
   (process.env.PATH ?? '').split(delimiter).flatMap((dir) => names.map((name) => join(dir, name)))
@@ -32,6 +32,7 @@ export const PROGRAMS: Record<Program, { title: string; oldest: number; candidat
     ],
   },
   pgbouncer: { title: 'PgBouncer', oldest: 1, candidates: () => [...onPath('pgbouncer'), '/usr/sbin/pgbouncer'] },
+  promtool: { title: "Prometheus's promtool", oldest: 2, candidates: () => onPath('promtool') },
   chromium: {
     title: 'Chromium',
     oldest: 100,

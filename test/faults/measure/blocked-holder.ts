@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createCache } from '../../../src/index.ts'
 import { redisStore } from '../../../src/stores/redis/index.ts'
-import { untilHit } from '../../stores/app.ts'
+import { untilHit } from '../../support/app.ts'
 import { connect } from '../../support/clients.ts'
 
 process.on('disconnect', () => process.exit())
