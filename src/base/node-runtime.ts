@@ -21,7 +21,7 @@ for (const slot of Object.getOwnPropertySymbols(noContext)) {
 
 /** Each task gets a resource of its own, or one loader's `enterWith` would reach the next. */
 function detached<T>(task: () => T): T {
-  return processLoads.aside(() => noContext.runInAsyncScope(newResource).runInAsyncScope(task))
+  return processLoads.untraced(() => noContext.runInAsyncScope(newResource).runInAsyncScope(task))
 }
 
 class Captured implements CapturedContext {

@@ -44,14 +44,14 @@ class Host {
 
 /** A private field is quicker than a WeakMap, and as invisible. */
 class Traced extends Host {
-  readonly #trace: Trace | 'aside'
+  readonly #trace: Trace | 'untraced'
 
-  constructor(promise: object, trace: Trace | 'aside') {
+  constructor(promise: object, trace: Trace | 'untraced') {
     super(promise)
     this.#trace = trace
   }
 
-  static traceOf(promise: object): Trace | 'aside' | undefined {
+  static traceOf(promise: object): Trace | 'untraced' | undefined {
     return #trace in promise ? promise.#trace : undefined
   }
 }
@@ -72,7 +72,7 @@ export class LoadWatch implements RunningLoads {
   #outsideReads = 0
   /** The source of the running code, where that is no load's. */
   #carried: Source
-  #isAside = false
+  #isUntraced = false
   /** The running job resolves a promise of an earlier turn with another promise. */
   #isHandingOver = false
 
@@ -95,7 +95,7 @@ export class LoadWatch implements RunningLoads {
     }
     // A loader may return a stranger's promise as it is, so the load itself must continue from it once.
     const call = (): Promise<Awaited<R>> => Promise.resolve(task()).then(itself)
-    return this.aside(() => this.#context.run(load, () => this.#runWith(false, call)))
+    return this.untraced(() => this.#context.run(load, () => this.#runWith(false, call)))
   }
 
   ended(load: WatchedLoad): void {
@@ -107,29 +107,29 @@ export class LoadWatch implements RunningLoads {
     if (!this.isWatching) return undefined
     const load = this.#runningLoad()
     if (load) load.hasRead = /* @load-has-read */ true
-    else if (!this.#isAside) {
+    else if (!this.#isUntraced) {
       this.#carried = /* @outside-read */ ++this.#outsideReads
       this.#watchForEndOfTurn()
     }
     return load
   }
 
-  aside<T>(task: () => T): T {
+  untraced<T>(task: () => T): T {
     return this.#runWith(true, task)
   }
 
-  #runWith<T>(isAside: boolean, task: () => T): T {
-    const before = this.#isAside
-    this.#isAside = isAside
+  #runWith<T>(isUntraced: boolean, task: () => T): T {
+    const before = this.#isUntraced
+    this.#isUntraced = isUntraced
     try {
       return task()
     } finally {
-      this.#isAside = before
+      this.#isUntraced = before
     }
   }
 
   #afterThisJob(task: () => void): void {
-    this.aside(() => RESOLVED.then(task))
+    this.untraced(() => RESOLVED.then(task))
   }
 
   readonly #stopIfIdle = (): void => {
@@ -163,8 +163,8 @@ export class LoadWatch implements RunningLoads {
   }
 
   readonly #made = (promise: Promise<unknown>, awaited: Promise<unknown> | undefined): void => {
-    if (this.#isAside) {
-      new Traced(promise, 'aside')
+    if (this.#isUntraced) {
+      new Traced(promise, 'untraced')
       return
     }
     const load = this.#runningLoad()
@@ -185,13 +185,13 @@ export class LoadWatch implements RunningLoads {
     if (typeof trace !== 'object') return
     trace.awaited = undefined
     trace.isKnown = trace.turn >= this.#firstWatchedTurn
-    if (!this.#isAside) trace.source = /* @settler */ this.#sourceOfCode(this.#runningLoad()) ?? trace.source
+    if (!this.#isUntraced) trace.source = /* @settler */ this.#sourceOfCode(this.#runningLoad()) ?? trace.source
   }
 
   readonly #beforeJob = (promise: Promise<unknown>): void => {
     const trace = Traced.traceOf(promise)
     this.#carried = undefined
-    this.#isAside = trace === 'aside'
+    this.#isUntraced = trace === 'untraced'
     if (typeof trace !== 'object') return
     const { awaited, load, kind } = trace
     // The only job of a promise that continues from none is to subscribe to the one that it was resolved with.
@@ -203,7 +203,7 @@ export class LoadWatch implements RunningLoads {
 
   readonly #afterJob = (): void => {
     this.#carried = undefined
-    this.#isAside = false
+    this.#isUntraced = false
     this.#isHandingOver = false
   }
 
@@ -218,7 +218,7 @@ export class LoadWatch implements RunningLoads {
    */
   #sourceOf(promise: Promise<unknown>, isHandOver: boolean): Source {
     const trace = Traced.traceOf(promise)
-    if (trace === 'aside') return undefined
+    if (trace === 'untraced') return undefined
     return trace?.source ?? /* @old-memo */ (isHandOver && !trace?.isKnown ? ++this.#outsideReads : undefined)
   }
 
@@ -240,7 +240,7 @@ export class LoadWatch implements RunningLoads {
       )
         load.inherit(undefined)
     }
-    this.aside(() => Promise.prototype.then.call(promise, inherit, inherit))
+    this.untraced(() => Promise.prototype.then.call(promise, inherit, inherit))
   }
 }
 

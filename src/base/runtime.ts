@@ -53,7 +53,7 @@ export interface RunningLoads {
   /** Call it before making the promise of a read from a cache. Returns the running load that the caller is part of. */
   noteRead(): WatchedLoad | undefined
   /** Runs work of the library's own, which serves many loads and tells each of them what it depends on. */
-  aside<T>(task: () => T): T
+  untraced<T>(task: () => T): T
 }
 
 export interface WatchedLoad {

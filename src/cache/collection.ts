@@ -23,7 +23,7 @@ import { privateTag } from '../tags/names.ts'
 import { entryTarget, type Target, wholeTarget } from '../write/target.ts'
 import { abortable, checkSignal, signalOf } from './aborts.ts'
 import { type Core, type Features, KEYS } from './core.ts'
-import { IdShapes } from './id-shapes.ts'
+import { IdFields } from './id-fields.ts'
 import { warm } from './warm.ts'
 
 /** A larger call is worked off in parts, so that it blocks the event loop and fills the queues no more than this. */
@@ -56,7 +56,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   readonly policy: Policy
   readonly #core: Core
   readonly #services: Services
-  readonly #idShapes = new IdShapes()
+  readonly #idFields = new IdFields()
 
   constructor(core: Core, services: Services, state: State, policy: Policy) {
     this.name = state.name
@@ -186,7 +186,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   /** The id's entry and, if a whole row was passed for the id, the entry of the id within that row. */
   targets(given: unknown, scope = this.#scope()): Target[] {
     if (typeof given !== 'object' || this.policy.normalize) return [this.target(given, scope)]
-    return this.#idShapes.idsIn(given).map((id) => this.target(id, scope))
+    return this.#idFields.idsIn(given).map((id) => this.target(id, scope))
   }
 
   /** A request that names the id, and that nobody waits for. */
@@ -204,7 +204,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
     if (!copy || (policy.isInline && !copySuitsCall({ policy, id, scope }, copy, this.#core.runtime.now())))
       return undefined
     const parent = this.parent()
-    if (parent) near?.passOn(copy, parent.dependencies)
+    if (parent) /* @pass-on-copy */ near?.passOn(copy, parent.dependencies)
     stats.hits++
     stats.nearHits++
     if (policy.sample > 0 && this.#core.runtime.random() < policy.sample)
@@ -266,7 +266,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   /** The id's text, or an integer that has that text: a near hit need not build a string. */
   #name(id: unknown, scope: string | undefined): string | number {
     if (scope === undefined && Number.isSafeInteger(id)) return id as number
-    return scoped(scope, id === undefined && this.policy.mayLackId ? NO_ID : idText(id))
+    return scoped(/* @scope-in-name */ scope, id === undefined && this.policy.mayLackId ? NO_ID : idText(id))
   }
 
   #caller(
@@ -298,7 +298,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   #request(policy: Policy, id: unknown, text: string, caller: Caller, index: number): Request {
     if (policy.tags) this.state.hasTags = true
     if (typeof id !== 'object') return new Request(this.state, policy, id, text, caller, index)
-    if (!policy.isInline) this.#idShapes.note(id)
+    if (!policy.isInline) this.#idFields.note(id)
     // A caller may change its own object while the read waits.
     return new Request(this.state, policy, copyId(id), text, caller, index)
   }

@@ -7,7 +7,7 @@ import { requirePart } from '../contract/parts.ts'
 import { valueOfCopy } from '../read/near-copies.ts'
 import type { Policy } from '../read/policy.ts'
 import { replaceValue } from '../read/replace.ts'
-import type { Sighting } from '../read/request.ts'
+import type { Peeked } from '../read/request.ts'
 import { keyPrefixOf } from '../read/state.ts'
 import { privateTag } from '../tags/names.ts'
 import { type Target, tagTargets, wholeTarget, widened } from '../write/target.ts'
@@ -140,12 +140,12 @@ function entriesOf(
     const scope = collection.state.isScoped ? internals.scopes?.current() : undefined
     return collection.state.near && collection.findNear(policy, key, scoped(scope, idText(key)), scope)
   }
-  const findStored = async (policy: Policy, key: unknown): Promise<Sighting | undefined> => {
+  const findStored = async (policy: Policy, key: unknown): Promise<Peeked | undefined> => {
     if (collection.state.mode !== 'on') return undefined
-    const sighting = await new Promise<unknown>((resolve, reject) =>
+    const peeked = await new Promise<unknown>((resolve, reject) =>
       internals.reader.submit(Object.assign(collection.lookup(key, policy, resolve, reject), { purpose })),
     )
-    return sighting && (sighting as Sighting).leftMs > 0 ? (sighting as Sighting) : undefined
+    return peeked && (peeked as Peeked).leftMs > 0 ? (peeked as Peeked) : undefined
   }
   const entries: Entries = {
     get mode() {

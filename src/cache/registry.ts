@@ -72,7 +72,7 @@ export class Registry {
     const before = earlier?.collection.state
     const definition = before ? before.definition + 1 : 0
     // Loaders with one text may close over different tables. The text keeps apart the edits of two runs of the process.
-    const shapeSuffix = before ? `:${definition}:${hashText(`${policy.load}${policy.loadMany}`)}` : ''
+    const shapeSuffix = /* @redefined */ before ? `:${definition}:${hashText(`${policy.load}${policy.loadMany}`)}` : ''
     const isScoped = settings.scope !== undefined && !policy.optsOutOfScope
     const shape = (policy.shape ?? settings.shape) + shapeSuffix
     const { maxConcurrentLoads } = settings

@@ -1,4 +1,4 @@
-import { draftEntry, sealDraft } from '../read/draft.ts'
+import { encodeEntry, fenceEntry } from '../read/encoded-entry.ts'
 import { takeOrigin } from '../read/origin.ts'
 import { ParentLoad } from '../read/parent-load.ts'
 import { replaceValue } from '../read/replace.ts'
@@ -17,15 +17,16 @@ export async function beginSplitLoad(core: Core, lookup: Request): Promise<Split
   const { state, key } = lookup
   const mayStore = (): boolean =>
     !core.isClosed && (state.mode === 'on' || state.mode === 'shadow') && !lookup.isPrivate
-  const taken = mayStore() ? await takeOrigin(parts, lookup) : undefined
+  const taken = mayStore() ? /* @take-split-origin */ await takeOrigin(parts, lookup) : undefined
   const shard = client.shardOfEntry(key)
   // A guard that lapsed during the load would leave no trace.
   const records =
     taken && shard.isUp ? await client.call(shard, (store) => store.inspect(key)).catch(ignoreFault) : undefined
   const isClear =
-    records?.every(({ kind }) => kind !== 'guard') && runtime.now() <= watermarks.coveredUntil(state.feeds)
+    records?.every(({ kind }) => /* @split-guard */ kind !== 'guard') &&
+    runtime.now() <= watermarks.coveredUntil(state.feeds)
   const dependencies = taken?.[1] ?? new Dependencies(client, fence, true)
-  if (isClear) dependencies.add(key)
+  if (isClear) /* @split-key */ dependencies.add(key)
   else dependencies.doNotStore()
   state.stats.misses++
   state.stats.loads++
@@ -34,10 +35,16 @@ export async function beginSplitLoad(core: Core, lookup: Request): Promise<Split
   return {
     run(task) {
       const load = Object.assign(new ParentLoad(parts, lookup.scope), { dependencies })
-      return load.run(task).finally(() => load.end())
+      return /* @split-inherits */ load.run(/* @split-task */ task).finally(() => load.end())
     },
     async fill(value, { ttlMs, tags }) {
-      const policy = { ...lookup.policy, ttlMs, notFoundTtlMs: ttlMs, tags: () => tags.map(checkTag), frozen: false }
+      const policy = {
+        ...lookup.policy,
+        ttlMs,
+        notFoundTtlMs: ttlMs,
+        tags: () => /* @split-tags */ tags.map(checkTag),
+        frozen: false,
+      }
       const request = new Request(
         state,
         policy,
@@ -46,18 +53,18 @@ export async function beginSplitLoad(core: Core, lookup: Request): Promise<Split
         lookup.caller as NonNullable<Request['caller']>,
         0,
       )
-      const origin = taken?.[0] ?? { startedAt: runtime.now(), generation: 0 }
-      const draft = draftEntry(parts, request, value, dependencies, origin)
+      const origin = /* @split-origin */ taken?.[0] ?? { startedAt: runtime.now(), generation: 0 }
+      const entry = encodeEntry(parts, request, value, dependencies, origin)
       state.stats.timeLoad(runtime.now() - origin.startedAt)
-      if (!draft.data || !mayStore()) return false
+      if (!entry.data || !mayStore()) return false
       const generation = newCheck(state.generation(client.partitionOf(key)), Number.POSITIVE_INFINITY)
-      const [outcome] = await Promise.all([sealDraft(parts, state, draft), fence.check([generation])])
+      const [outcome] = await Promise.all([fenceEntry(parts, state, entry), fence.check([generation])])
       const isCleared = generation.version > 0 && generation.version !== origin.generation
       if (outcome === 'overtaken' || isCleared) state.stats.refusedFills++
-      const leftMs = origin.startedAt + draft.keptMs - runtime.now()
-      if (outcome !== 'sealed' || generation.version !== origin.generation || leftMs <= 0 || client.isBehindOn(key))
+      const leftMs = origin.startedAt + entry.keptMs - runtime.now()
+      if (outcome !== 'fenced' || generation.version !== origin.generation || leftMs <= 0 || client.isBehindOn(key))
         return false
-      return replaceValue(client, lookup, draft.data, leftMs).catch(() => false)
+      return replaceValue(client, lookup, entry.data, leftMs).catch(() => false)
     },
   }
 }

@@ -7,7 +7,7 @@ const STRING = 24
 const ARRAY = 48
 const OBJECT = 56
 /** With the name, and the hidden class or hash table that holds it. */
-const FIELD_OF_NEW_SHAPE = 140
+const FIELD_OF_NEW_FIELD_LIST = 140
 const MAP_ENTRY = 56
 const NATIVE_OBJECT = 320
 /** The closures and lists that `planCopy` keeps for each object. */
@@ -41,7 +41,7 @@ export function heapBytesOf(value: unknown, isFrozen: boolean): number {
     const names = Object.keys(value)
     for (const name of names) {
       const isShared = names.length <= MAX_LITERAL_FIELDS && isKnown(name)
-      add((value as Record<string, unknown>)[name], isShared ? 2 * SLOT : FIELD_OF_NEW_SHAPE + 2 * name.length)
+      add((value as Record<string, unknown>)[name], isShared ? 2 * SLOT : FIELD_OF_NEW_FIELD_LIST + 2 * name.length)
     }
   } else if (tag === '[object Map]' || tag === '[object Set]') {
     // Its copies are decoded from bytes, so its members need no plan.

@@ -25,7 +25,7 @@ export const MAX_VALUE_BYTES = 16 * 2 ** 20
 const FORMAT = 0x40
 const PACKED = 1
 const MARKED = 2
-const PACK_FROM_RECORDS_PER_SHAPE = 5
+const PACK_FROM_RECORDS_PER_FIELD_LIST = 5
 const PACK_FROM_TEXT_LENGTH = 1_000
 const PACK_FROM_TEXT_PER_OBJECT = 100
 
@@ -76,8 +76,8 @@ export class Codec {
   }
 }
 
-/** JSON decodes faster until a value repeats its shapes often, or is mostly text that needs no scanning. */
-function packsFaster({ records, shapes, objects, contentLength }: Lowering): boolean {
-  if (records >= PACK_FROM_RECORDS_PER_SHAPE * Math.max(shapes.size, 1)) return true
+/** JSON decodes faster until a value repeats its lists of fields often, or is mostly text that needs no scanning. */
+function packsFaster({ records, fieldLists, objects, contentLength }: Lowering): boolean {
+  if (records >= PACK_FROM_RECORDS_PER_FIELD_LIST * Math.max(fieldLists.size, 1)) return true
   return contentLength >= Math.max(PACK_FROM_TEXT_LENGTH, PACK_FROM_TEXT_PER_OBJECT * objects)
 }

@@ -1,15 +1,15 @@
-/** An object literal is several times as fast as a spread or a loop, so one is compiled for each common shape of row. */
+/** An object literal is several times as fast as a spread or a loop, so one is compiled for each common list of fields. */
 import { LRUCache } from 'lru-cache'
 
 export type Row = Record<string | number, unknown>
 export type MakeRow = (source: Row) => Row
 
 export const MAX_LITERAL_FIELDS = 64
-/** A dictionary's keys make a new shape each time, which is not worth compiling. */
-export const COMPILE_AT_SIGHTING = 8
+/** A dictionary's keys make a new list of fields each time, which is not worth compiling. */
+export const COMPILE_AT_USE = 8
 
 const spread: MakeRow = (row) => ({ ...row })
-const clones = new LRUCache<string, { sightings: number; clone: MakeRow }>({
+const clones = new LRUCache<string, { uses: number; clone: MakeRow }>({
   maxSize: 1_000_000,
   sizeCalculation: (_, names) => 1_000 + names.length,
 })
@@ -18,10 +18,10 @@ const clones = new LRUCache<string, { sightings: number; clone: MakeRow }>({
 export function cloneFor(names: readonly string[]): MakeRow {
   if (names.length > MAX_LITERAL_FIELDS) return spread
   const name = JSON.stringify(names)
-  const shape = clones.get(name) ?? { sightings: 0, clone: spread }
-  if (shape.sightings++ === 0) clones.set(name, shape)
-  if (shape.sightings === COMPILE_AT_SIGHTING) shape.clone = compileLiteral(names, names) ?? spread
-  return shape.clone
+  const fieldList = clones.get(name) ?? { uses: 0, clone: spread }
+  if (fieldList.uses++ === 0) clones.set(name, fieldList)
+  if (fieldList.uses === COMPILE_AT_USE) fieldList.clone = compileLiteral(names, names) ?? spread
+  return fieldList.clone
 }
 
 /** Makes `{ [names[0]]: source[from[0]], … }`, unless that cannot be done safely. */

@@ -34,7 +34,7 @@ export class Lowering {
   contentLength = 0
   records = 0
   /** Records are told apart by their first field, which is cheap and only guides the choice of format. */
-  readonly shapes = new Set<string>()
+  readonly fieldLists = new Set<string>()
   readonly #types: CustomTypes
   #members = 0
 
@@ -152,7 +152,7 @@ export class Lowering {
           if (field !== fields[index]) lowered[name] = field
         }
         this.records++
-        if (depth > 1) this.shapes.add(names[0])
+        if (depth > 1) this.fieldLists.add(names[0])
         return lowered
       }
       const entries: unknown[] = []

@@ -6,25 +6,25 @@
 import { createHash } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
 import { readI32, readU32 } from '../base/bytes.ts'
-import { COMPILE_AT_SIGHTING, compileLiteral, MAX_LITERAL_FIELDS, type MakeRow, type Row } from './literals.ts'
+import { COMPILE_AT_USE, compileLiteral, MAX_LITERAL_FIELDS, type MakeRow, type Row } from './literals.ts'
 
 /** Long enough to stand for the names, so that a hit need not compare them. */
 const DIGEST_BYTES = 12
 const NAMES_AT = DIGEST_BYTES + 4
 const MIN_FIELDS = 4
-const MAX_SHAPES = 4_096
+const MAX_FIELD_LISTS = 4_096
 const MAX_HEADING_BYTES = 2_048
 
-interface Shape {
+interface FieldList {
   readonly digest: Uint8Array
   readonly names: readonly string[]
-  sightings: number
+  uses: number
   make: MakeRow | undefined
 }
 
-const shapes = new Map<number, Shape>()
+const fieldLists = new Map<number, FieldList>()
 const digestOf = (text: string): Buffer => createHash('sha256').update(text).digest().subarray(0, DIGEST_BYTES)
-const headings = new LRUCache<string, Buffer>({ max: MAX_SHAPES })
+const headings = new LRUCache<string, Buffer>({ max: MAX_FIELD_LISTS })
 let lastEncoded: { readonly names: readonly string[]; readonly heading: Buffer } | undefined
 
 /** Undefined for a tree that is better stored as it is. */
@@ -56,23 +56,23 @@ function newHeading(text: string): Buffer | undefined {
 export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + readU32(data, at + DIGEST_BYTES)
 
 export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row {
-  const shape = shapeAt(data, headingAt)
-  if (++shape.sightings === COMPILE_AT_SIGHTING) shape.make = compileLiteral(shape.names, [...shape.names.keys()])
-  if (shape.make) return shape.make(values as unknown as Row)
-  return Object.fromEntries(shape.names.map((name, index) => [name, values[index]]))
+  const fieldList = fieldListAt(data, headingAt)
+  if (++fieldList.uses === COMPILE_AT_USE) fieldList.make = compileLiteral(fieldList.names, [...fieldList.names.keys()])
+  if (fieldList.make) return fieldList.make(values as unknown as Row)
+  return Object.fromEntries(fieldList.names.map((name, index) => [name, values[index]]))
 }
 
-function shapeAt(data: Buffer, at: number): Shape {
+function fieldListAt(data: Buffer, at: number): FieldList {
   const hash = readI32(data, at)
-  const known = shapes.get(hash)
+  const known = fieldLists.get(hash)
   if (known && startsWith(data, at, known.digest)) return known
   const text = data.toString('utf8', at + NAMES_AT, headingEnd(data, at))
-  const shape = { digest: digestOf(text), names: JSON.parse(text), sightings: 0, make: undefined }
+  const fieldList = { digest: digestOf(text), names: JSON.parse(text), uses: 0, make: undefined }
   // Or one damaged entry would give its names to all the others.
-  if (!startsWith(data, at, shape.digest)) throw new RangeError('Damaged names')
-  if (shapes.size >= MAX_SHAPES) shapes.clear()
-  shapes.set(hash, shape)
-  return shape
+  if (!startsWith(data, at, fieldList.digest)) throw new RangeError('Damaged names')
+  if (fieldLists.size >= MAX_FIELD_LISTS) fieldLists.clear()
+  fieldLists.set(hash, fieldList)
+  return fieldList
 }
 
 function startsWith(data: Buffer, at: number, digest: Uint8Array): boolean {

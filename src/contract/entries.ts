@@ -106,7 +106,7 @@ export interface EntryChange extends GuardChange {
   /** Leaves a tombstone for `TOMBSTONE_MS`. Row versions are ASCII digits of one length, and compare as text. */
   readonly version?: string | undefined
   /** With `guard`: asks for the entry's write lease. */
-  readonly enter?: { readonly shape: number } | undefined
+  readonly takeLease?: { readonly shape: number } | undefined
   /** With `release`: gives up the write lease, offering a value, whose row version is `version`. */
   readonly offer?: Offer | undefined
 }

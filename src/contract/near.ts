@@ -31,7 +31,7 @@ export interface Holding {
   /** The number of the last notice. */
   readonly sequence: number
   /** Changes whenever the holder's lease had lapsed, for then it may have been left out of notices. */
-  readonly tenure: number
+  readonly leaseId: number
   readonly position: Position
   /** The store's clock. */
   readonly now: number

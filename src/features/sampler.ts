@@ -2,7 +2,7 @@ import { UnstaleError } from '../base/errors.ts'
 import { sleep } from '../base/waits.ts'
 import type { Core } from '../cache/core.ts'
 import { type KeptCopy, valueOfCopy } from '../read/near-copies.ts'
-import type { Request, Sighting, State } from '../read/request.ts'
+import type { Peeked, Request, State } from '../read/request.ts'
 import { lagOf } from './feed-gate.ts'
 import { look } from './look.ts'
 import { differingFields, explain, invalidateStale, loadAfresh, staleValueError } from './mismatch/explain.ts'
@@ -20,7 +20,7 @@ const LONGEST_FEED_WAIT_MS = 60_000
 /** What the cache would serve. Each part names one load: any invalidation since shows as a change in both. */
 interface Held {
   readonly copy: KeptCopy | undefined
-  readonly sighting: Sighting | undefined
+  readonly peeked: Peeked | undefined
 }
 
 interface Suspect extends Held {
@@ -58,10 +58,10 @@ export class Sampler {
     runtime.timer(0, this.#checkSome)
   }
 
-  compare(lookup: Request, sighting: Sighting, loaded: unknown): void {
+  compare(lookup: Request, peeked: Peeked, loaded: unknown): void {
     if (this.#underWay.has(lookup.key) || this.#underWay.size >= MAX_SUSPECTS) return
     try {
-      this.#judge(lookup, { copy: undefined, sighting }, loaded)
+      this.#judge(lookup, { copy: undefined, peeked }, loaded)
     } catch (error) {
       this.#failed(error)
     }
@@ -80,7 +80,7 @@ export class Sampler {
     let loaded: unknown
     try {
       held = await this.#look(lookup)
-      if (!held.copy && !held.sighting) return
+      if (!held.copy && !held.peeked) return
       loaded = await loadAfresh(this.#core, lookup)
     } finally {
       this.#underWay.delete(lookup.key)
@@ -89,12 +89,12 @@ export class Sampler {
   }
 
   /** Each tier is judged by itself: a near copy may be waiting for its notice while the store has the new value. */
-  #judge(lookup: Request, { copy, sighting }: Held, loaded: unknown): void {
+  #judge(lookup: Request, { copy, peeked }: Held, loaded: unknown): void {
     const ofCopy = copy ? differingFields(this.#core, lookup, valueOfCopy(copy), loaded) : []
-    const ofStore = sighting ? differingFields(this.#core, lookup, sighting.value, loaded) : []
+    const ofStore = peeked ? differingFields(this.#core, lookup, peeked.value, loaded) : []
     const suspect: Suspect = {
       copy: ofCopy.length > 0 ? copy : undefined,
-      sighting: ofStore.length > 0 ? sighting : undefined,
+      peeked: ofStore.length > 0 ? peeked : undefined,
       fields: ofStore.length > 0 ? ofStore : ofCopy,
     }
     this.#state.stats.sampled++
@@ -109,8 +109,8 @@ export class Sampler {
   }
 
   /** Whether a change feed has yet to deliver what was committed before `suspectedAt`, and is still waited for. */
-  #feedState({ copy, sighting }: Held, suspectedAt: number): 'caught up' | 'awaited' | 'behind' {
-    const feeds = [...this.#state.feeds, ...((sighting ?? copy)?.names.feeds ?? [])]
+  #feedState({ copy, peeked }: Held, suspectedAt: number): 'caught up' | 'awaited' | 'behind' {
+    const feeds = [...this.#state.feeds, ...((peeked ?? copy)?.names.feeds ?? [])]
     const lagMs = lagOf(this.#core, { feeds })
     const waitedMs = this.#core.runtime.now() - suspectedAt
     if (lagMs <= waitedMs || (!this.#core.parts.watermarks.expectsFeeds && !Number.isFinite(lagMs))) return 'caught up'
@@ -121,9 +121,9 @@ export class Sampler {
   async #confirm(lookup: Request, before: Suspect, suspectedAt: number): Promise<void> {
     // Asked first, since the feed may invalidate and vouch just after the look.
     const feed = this.#feedState(before, suspectedAt)
-    const { copy, sighting } = await this.#look(lookup).finally(() => this.#underWay.delete(lookup.key))
+    const { copy, peeked } = await this.#look(lookup).finally(() => this.#underWay.delete(lookup.key))
     const isSameCopy = copy !== undefined && copy === before.copy
-    if (!isSameCopy && (!sighting || sighting.token !== before.sighting?.token)) return
+    if (!isSameCopy && (!peeked || peeked.token !== before.peeked?.token)) return
     if (feed === 'awaited') return this.#confirmLater(lookup, before, suspectedAt)
     const core = this.#core
     // A loader that came with its call may only run again if that call asked for samples.
@@ -134,14 +134,14 @@ export class Sampler {
       explain(core, lookup, { fields: before.fields, isFeedBehind: feed === 'behind' }, reload, sleep),
       invalidateStale(core, lookup).catch(this.#failed),
     ])
-    core.parts.client.report(staleValueError(lookup, mismatch, sighting?.ageMs))
+    core.parts.client.report(staleValueError(lookup, mismatch, peeked?.ageMs))
   }
 
   async #look(lookup: Request): Promise<Held> {
-    const sighting = await look(this.#core, lookup)
+    const peeked = await look(this.#core, lookup)
     const copy = this.#state.near?.find(lookup.idText)
     // A value in a stale window is allowed to be old.
-    return { copy, sighting: sighting && sighting.leftMs > 0 ? sighting : undefined }
+    return { copy, peeked: peeked && peeked.leftMs > 0 ? peeked : undefined }
   }
 
   readonly #failed = (cause: unknown): void => {

@@ -7,9 +7,9 @@ import type { Sampler } from './sampler.ts'
 export function shadowRoute(core: Core, sampler: Sampler): (request: Request) => void {
   const { reader } = core
   const route = async (request: Request): Promise<void> => {
-    const sighting = await look(core, request)
-    if (sighting && sighting.leftMs > 0) {
-      request.onLoaded = (value) => sampler.compare(request, sighting, value)
+    const peeked = await look(core, request)
+    if (peeked && peeked.leftMs > 0) {
+      request.onLoaded = (value) => sampler.compare(request, peeked, value)
       reader.loadUncached(request)
     } else {
       request.purpose = 'shadow'

@@ -33,8 +33,8 @@ export function refresher({ runtime, reader, parts: { client } }: Core): (hit: R
 
 /** Ends a request whose load failed. The store is asked again, since a write may have come meanwhile. */
 export async function failOrServeStale(core: Core, request: Request, error: unknown): Promise<void> {
-  const sighting = request.purpose === 'read' && request.state.mode === 'on' ? await look(core, request) : undefined
-  if (!sighting || -sighting.leftMs >= request.policy.staleIfErrorMs) return request.reject(error)
+  const peeked = request.purpose === 'read' && request.state.mode === 'on' ? await look(core, request) : undefined
+  if (!peeked || -peeked.leftMs >= request.policy.staleIfErrorMs) return request.reject(error)
   request.passOn()?.doNotStore()
-  request.resolve(sighting.value)
+  request.resolve(peeked.value)
 }

@@ -25,7 +25,9 @@ export function trackWrites(
     writtenWithin(loads, ms) {
       const since = runtime.now() - ms
       const isQuiet = (load: LoadRecord): boolean =>
-        load.isLeased && load.requests.every(({ needsPrimary }) => !needsPrimary) && lastChange(load) <= since
+        load.isLeased &&
+        load.requests.every(({ needsPrimary }) => !needsPrimary) &&
+        /* @last-change */ lastChange(load) <= since
       if (!loads.every(isQuiet)) return true
       for (const load of loads) load.quietSince = Math.min(load.quietSince ?? since, since)
       return false
@@ -33,7 +35,7 @@ export function trackWrites(
     // The value's own tags were not known when the loader asked.
     afterLoad(load, tags, isFenced) {
       const changedAt = isFenced ? lastChange(load, tags) : Number.POSITIVE_INFINITY
-      if (load.quietSince !== undefined && changedAt > load.quietSince) return 'again'
+      if (/* @was-quiet */ load.quietSince !== undefined && changedAt > load.quietSince) return 'again'
       return holdOffMs > 0 && changedAt > load.startedAt - holdOffMs ? 'return' : 'keep'
     },
   }

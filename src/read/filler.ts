@@ -6,7 +6,7 @@ import type { Dependencies } from '../tags/dependencies.ts'
 import { newCheck } from '../tags/fence.ts'
 import { Batcher, weightOf } from '../transport/batcher.ts'
 import { ignoreFault, type Shard } from '../transport/client.ts'
-import { type Draft, draftEntry, sealDraft } from './draft.ts'
+import { type EncodedEntry, encodeEntry, fenceEntry } from './encoded-entry.ts'
 import { dueTime, hasDeclaredTags } from './fitness.ts'
 import type { Load, Loads } from './loads.ts'
 import { type KeptCopy, type NearValue, NO_MARK } from './near-copies.ts'
@@ -19,7 +19,7 @@ type Outcome = 'stored' | 'overtaken' | 'unknown'
 
 interface Loaded {
   readonly load: Load
-  readonly draft: Draft
+  readonly entry: EncodedEntry
   /** The near cache's mark from before the tags were checked. */
   readonly mark: number
   /** Makes a copy for each taker. Undefined if there is only one. */
@@ -61,13 +61,13 @@ export class Filler {
         leasedBy: load.startedAt,
         generation: lease?.generation ?? 0,
       }
-      const draft = draftEntry(this.#parts, first, result, dependencies, origin)
+      const entry = encodeEntry(this.#parts, first, result, dependencies, origin)
       const isShared = policy.nearBytes > 0 || policy.frozen || followers || requests.length > 1 || first.onLoaded
       loaded = {
         load,
-        draft,
+        entry,
         mark: state.near?.mark() ?? NO_MARK,
-        give: isShared ? codec.share(draft.value, policy.frozen) : undefined,
+        give: isShared ? codec.share(entry.value, policy.frozen) : undefined,
         nearCopy: undefined,
       }
     } catch (error) {
@@ -75,14 +75,14 @@ export class Filler {
       this.failed(load, error)
       return
     }
-    const { draft } = loaded
+    const { entry } = loaded
     if (load.isLocal) {
-      loaded.nearCopy = state.near?.keepReloaded(first, nearValueOf(loaded), draft.dependencies)
+      loaded.nearCopy = state.near?.keepReloaded(first, nearValueOf(loaded), entry.dependencies)
       this.#finish(loaded, loaded.nearCopy ? 'stored' : 'unknown')
       return
     }
-    const needsFence = draft.names.tags.length > 0 || state.seams.afterLoad
-    if (!draft.data && !(lease && state.seams.afterLoad)) {
+    const needsFence = entry.names.tags.length > 0 || state.seams.afterLoad
+    if (!entry.data && !(lease && state.seams.afterLoad)) {
       this.#giveUp(loaded, 'unknown')
       return
     }
@@ -119,30 +119,31 @@ export class Filler {
   }
 
   #answerEarly(loaded: Loaded): void {
-    const { load, draft } = loaded
+    const { load, entry } = loaded
     // Without tags, all that the fill could say is that the id was invalidated, and a notice says that too.
-    if (load.lease && draft.names.tags.length === 0) this.#keepNear(loaded, load.lease.mark)
+    if (load.lease && /* @early-copy-untagged */ entry.names.tags.length === 0)
+      this.#keepNear(loaded, /* @early-copy-mark */ load.lease.mark)
     for (const request of load.requests) this.#answer(request, loaded, 'stored')
     for (const request of load.followers ?? [])
-      if (takesAnyOutcome(request) && this.#suitsFollower(request, loaded, 'unknown'))
+      if (takesAnyOutcome(request) && this.#suitsFollower(request, loaded, /* @follower-outcome */ 'unknown'))
         this.#answer(request, loaded, 'stored')
   }
 
   async #fence(loaded: Loaded): Promise<void> {
-    const { load, draft } = loaded
+    const { load, entry } = loaded
     const { state, policy } = load.first
-    if (policy.nearBytes > 0) state.near?.want(load.first, draft.names)
-    const outcome = await sealDraft(this.#parts, state, draft)
-    const verdict = state.seams.afterLoad?.(load, draft.names.tags, outcome === 'sealed') ?? 'keep'
+    if (policy.nearBytes > 0) state.near?.want(load.first, entry.names)
+    const outcome = await fenceEntry(this.#parts, state, entry)
+    const verdict = state.seams.afterLoad?.(load, entry.names.tags, outcome === 'fenced') ?? 'keep'
     if (verdict === 'again') this.#loadAgain(load)
-    else if (outcome === 'sealed' && verdict === 'keep') this.#fill(loaded)
+    else if (outcome === 'fenced' && verdict === 'keep') this.#fill(loaded)
     else this.#giveUp(loaded, outcome === 'overtaken' ? outcome : 'unknown')
   }
 
   #fill(loaded: Loaded): void {
     const { client } = this.#parts
     const { key, shape, lease, first } = loaded.load
-    const { data, ttlMs, keptMs, rowVersion: version } = loaded.draft
+    const { data, ttlMs, keptMs, rowVersion: version } = loaded.entry
     const shard = client.shardOfEntry(key)
     if (!lease || !shard.isUp || client.isBehindOn(key)) {
       this.#giveUp(loaded, 'unknown')
@@ -160,7 +161,7 @@ export class Filler {
   #giveUp(loaded: Loaded, outcome: Outcome): void {
     const { load } = loaded
     // The value that the load was to replace is not worth keeping if its successor cannot be.
-    this.#release(load, !loaded.draft.data)
+    this.#release(load, !loaded.entry.data)
     if (load.isAnswered) void Promise.resolve().then(() => this.#finish(loaded, outcome))
     else this.#finish(loaded, outcome)
   }
@@ -203,7 +204,8 @@ export class Filler {
   #finish(loaded: Loaded, outcome: Outcome): void {
     const { load } = loaded
     if (outcome === 'overtaken') load.first.state.stats.refusedFills++
-    if (/* @stored-near */ outcome === 'stored' && !loaded.nearCopy) this.#keepNear(loaded, loaded.mark)
+    if (/* @stored-near */ outcome === 'stored' && !loaded.nearCopy)
+      this.#keepNear(loaded, /* @fill-mark */ loaded.mark)
     this.#loads.end(load)
     if (!load.isAnswered) for (const request of load.requests) this.#answer(request, loaded, outcome)
     else if (--this.answeredEarly === 0) for (const resolve of this.#onDrained.splice(0)) resolve()
@@ -221,15 +223,17 @@ export class Filler {
   #keepNear(loaded: Loaded, mark: number): void {
     const { first, lease } = loaded.load
     const value = first.state.near && nearValueOf(loaded)
-    if (value && lease) loaded.nearCopy = first.state.near?.keep(first, value, mark, lease.mark)
+    if (value && lease)
+      loaded.nearCopy = first.state.near?.keep(first, value, /* @kept-mark */ mark, /* @generation-mark */ lease.mark)
   }
 
   /** A claim speaks for the id and its collection: a tag may have been invalidated before this reader came. */
-  #suitsFollower(request: Request, { load, draft }: Loaded, outcome: Outcome): boolean {
+  #suitsFollower(request: Request, { load, entry }: Loaded, outcome: Outcome): boolean {
     const { runtime, watermarks } = this.#parts
-    const { dependencies, names, ttlMs, value } = draft
+    const { dependencies, names, ttlMs, value } = entry
     const now = runtime.now()
-    const isFenced = outcome === 'stored' || !(dependencies.tags || dependencies.isSpoiled)
+    const isFenced =
+      outcome === 'stored' || !(/* @has-dependencies */ (dependencies.tags || dependencies.isSpoiled) /* @ */)
     const isAlive = (ttlMs === 0 || now < load.startedAt + ttlMs) && now <= watermarks.coveredUntil(names.feeds)
     try {
       return request.mayShare && isFenced && isAlive && hasDeclaredTags(request, value, names)
@@ -238,7 +242,7 @@ export class Filler {
     }
   }
 
-  #answer(request: Request, { load, draft, give, nearCopy }: Loaded, outcome: Outcome): void {
+  #answer(request: Request, { load, entry, give, nearCopy }: Loaded, outcome: Outcome): void {
     const onOvertaken = outcome === 'overtaken' && request.purpose === 'read' ? request.policy.onOvertaken : 'return'
     if (onOvertaken === 'throw') {
       const problem = `A write overtook a load of ${JSON.stringify(request.state.name)}.`
@@ -254,11 +258,15 @@ export class Filler {
     else if (outer) {
       /* @taker */ request /* @ */
         .passOn()
-      /* @pass-on-miss */ outer.include(draft.dependencies)
-      outer.endBy(draft.ttlMs > 0 && load.lease ? load.lease.askedAt + draft.ttlMs : Number.NEGATIVE_INFINITY)
+      /* @pass-on-miss */ outer.include(entry.dependencies)
+      outer.endBy(
+        /* @inner-miss-expiry */ entry.ttlMs > 0 && load.lease
+          ? load.lease.askedAt + entry.ttlMs
+          : Number.NEGATIVE_INFINITY /* @ */,
+      )
       if (outcome !== 'stored') /* @unstored-inner */ outer.doNotStore()
     }
-    if (!give) request.resolve(draft.value)
+    if (!give) request.resolve(entry.value)
     else
       request.resolveWith(() => {
         request.onLoaded?.(give())
@@ -267,8 +275,8 @@ export class Filler {
   }
 }
 
-function nearValueOf({ load, draft, give }: Loaded): NearValue | undefined {
-  const { names, encodedBytes, ttlMs, value } = draft
+function nearValueOf({ load, entry, give }: Loaded): NearValue | undefined {
+  const { names, encodedBytes, ttlMs, value } = entry
   const { policy } = load.first
   if (!give || encodedBytes === undefined || ttlMs === 0 || policy.nearBytes === 0) return undefined
   const loadedAt = load.lease?.askedAt ?? load.startedAt

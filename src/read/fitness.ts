@@ -19,13 +19,14 @@ export function hasDeclaredTags(
   names: Names,
 ): boolean {
   if (!policy.tags) return true
-  for (const tag of tagList(policy.tags(id, value))) if (!names.has(tagName(tag, scope))) return false
+  for (const tag of tagList(policy.tags(id, value)))
+    if (!(/* @reader-tags */ names.has(tagName(tag, scope)))) return false
   return true
 }
 
 export function suitsReader(request: Request, value: unknown, data: Buffer, names: Names): boolean {
   // What a write returned does not say which other entries the loader would have read.
-  if (isWrittenThrough(data) && request.state.inherits !== false) return false
+  if (/* @written-through */ isWrittenThrough(data) && request.state.inherits !== false) return false
   return hasDeclaredTags(request, value, names)
 }
 

@@ -9,7 +9,7 @@ import { WRITE_WEIGHT, weightOf } from '../transport/batcher.ts'
 import { copySuitsCall, dueTime, lifeOf, suitsReader } from './fitness.ts'
 import { NO_MARK, valueOfCopy } from './near-copies.ts'
 import type { Parts } from './parts.ts'
-import type { Request, Sighting } from './request.ts'
+import type { Peeked, Request } from './request.ts'
 
 const MAX_REMEMBERED_TAGS = 200_000
 const UNUSABLE = Symbol('unusable')
@@ -60,7 +60,9 @@ export class Hits {
   begin(requests: readonly Request[]): Exchange {
     const { client } = this.#parts
     // What is kept near, or built upon, outlasts the moment for which a generation is trusted.
-    const mayTrust = client.layout?.isSharded && !requests.some(({ state, caller }) => state.near || caller?.parent)
+    const mayTrust =
+      /* @trust-sharded */ client.layout?.isSharded &&
+      !requests.some(({ state, caller }) => /* @trust-near */ state.near || /* @trust-nested */ caller?.parent)
     const versions = new Versions(client, mayTrust ? this.#trusted : undefined)
     let last = ''
     let mark = NO_MARK
@@ -71,7 +73,7 @@ export class Hits {
       last = request.generation
       const names = (state.hasTags && this.#remembered.get(request.name)) || NO_NAMES
       for (const tag of names.tags) versions.want(tag)
-      if (!state.near || request.policy.nearBytes === 0 || request.purpose === 'look') continue
+      if (!state.near || request.policy.nearBytes === 0 || /* @is-look */ request.purpose === 'look') continue
       state.near.want(request, names)
       mark = state.near.mark()
     }
@@ -98,7 +100,7 @@ export class Hits {
       state.readWeight = weightOf(stored.data)
       const expected = state.hasTags ? this.#remembered.peek(request.name) : undefined
       const names = readNames(stored.data, expected)
-      if (!names || readGeneration(stored.data) !== exchange.versions.of(request.generation)) {
+      if (!names || /* @other-generation */ readGeneration(stored.data) !== exchange.versions.of(request.generation)) {
         reject(group, stored)
         continue
       }
@@ -149,10 +151,15 @@ export class Hits {
     const { sentAt, answeredAt, mark } = exchange
     const windowMs = readWindow(data)
     const value =
-      purpose !== 'shadow' && this.#isCurrent(data, names, exchange) ? this.#open(first, data, names) : UNUSABLE
+      purpose !== 'shadow' && /* @is-current */ this.#isCurrent(data, names, exchange)
+        ? this.#open(first, data, names)
+        : UNUSABLE
     const life =
       value === UNUSABLE ? undefined : lifeOf(policy, value, data, sentAt + stored.ttlMs - windowMs, answeredAt)
-    const graceMs = purpose === 'look' ? windowMs : Math.min(windowMs, policy.staleWhileRevalidateMs)
+    const graceMs =
+      purpose === 'look'
+        ? /* @whole-window */ windowMs
+        : /* @revalidate-window */ Math.min(windowMs, policy.staleWhileRevalidateMs)
     if (!life || answeredAt >= life.expiresAt + graceMs) {
       reject(group, stored)
       return
@@ -177,12 +184,12 @@ export class Hits {
       near.keep(first, { give, names, encodedBytes: data.length, value, loadedAt, expiresAt: dueAt, token }, mark, mark)
     }
     if (first.missedAt === undefined && purpose !== 'look')
-      state.missScore = Math.max(0, state.missScore - state.readWeight)
+      state.missScore = Math.max(0, /* @miss-score */ state.missScore - state.readWeight)
     for (const request of group) {
       if (request.isSettled) continue
       const dependencies = request.passOn()
       if (dependencies) {
-        for (const tag of names.tags) dependencies.add(tag)
+        for (const tag of names.tags) /* @inner-tags */ dependencies.add(tag)
         for (const feed of names.feeds) dependencies.dependOnFeed(feed)
         dependencies.endBy(isHandoff ? Number.NEGATIVE_INFINITY : /* @inner-expiry */ expiresAt)
       }
@@ -190,7 +197,7 @@ export class Hits {
       if (answeredAt >= dueAt && purpose === 'read') this.#parts.refresh(request, stored.token)
       if (request.neverLoads) {
         const [ageMs, leftMs] = [answeredAt - loadedAt, expiresAt - answeredAt]
-        request.resolveWith((): Sighting => ({ value: give ? give() : own, token: stored.token, names, ageMs, leftMs }))
+        request.resolveWith((): Peeked => ({ value: give ? give() : own, token: stored.token, names, ageMs, leftMs }))
       } else if (request === first) request.resolve(own)
       else request.resolveWith(give as Copier)
     }
@@ -209,7 +216,8 @@ export class Hits {
     if (names === NO_NAMES) return true
     const { tags, feeds } = names
     for (let index = 0; index < tags.length; index++)
-      if (readVersion(data, names, index) !== versions.of(tags[index])) return false
+      if (/* @stored-version */ readVersion(data, names, index) /* @ */ !== /* @tag-version */ versions.of(tags[index]))
+        return false
     const open = caughtUp?.has(names) ? feeds.filter((feed) => !isLocal(feed)) : feeds
     return answeredAt <= this.#parts.watermarks.coveredUntil(open, versions.sentAt)
   }

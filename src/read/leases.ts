@@ -66,7 +66,7 @@ export class Leases {
         continue
       }
       countMisses(load.requests, versions.sentAt)
-      if (result?.kind !== 'busy' || load.first.purpose === 'shadow') toLoad.push(load)
+      if (/* @is-not-busy */ result?.kind !== 'busy' || load.first.purpose === 'shadow') toLoad.push(load)
       else if (this.#loads.followLease(load, result.token, generation)) continue
       else if (isOutOfPatience(load.requests, result.token, versions.sentAt)) toLoad.push(load)
       else {

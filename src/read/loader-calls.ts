@@ -138,7 +138,7 @@ class LoaderCall extends ParentLoad implements Job {
         (error) => this.#threw(error),
       )
     const context = this.#contextOf(leader)
-    if (context) runtime.loads.aside(() => context.run(run))
+    if (context) runtime.loads.untraced(() => context.run(run))
     else runtime.detached(run)
   }
 

@@ -1,6 +1,6 @@
 import { Dependencies } from '../tags/dependencies.ts'
 import { newCheck } from '../tags/fence.ts'
-import type { Origin } from './draft.ts'
+import type { Origin } from './encoded-entry.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
 

@@ -56,7 +56,7 @@ export class ParentLoad implements Parent {
     // Two clients may well lead to one server, which only its answers can show.
     const mayBeSame = prefix === own.prefix && !client.isEmbedded && !own.client.isEmbedded
     if (mayBeSame) this.dependencies.readThrough(fence)
-    else this.dependencies.doNotStore(OTHER_CACHE)
+    /* @other-cache */ else this.dependencies.doNotStore(OTHER_CACHE)
     return mayBeSame
   }
 

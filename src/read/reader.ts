@@ -48,12 +48,12 @@ export class Reader {
   readonly submit = (request: Request): void => {
     if (request.isSettled) return
     const { route } = request.state.seams
-    this.#parts.runtime.loads.aside(() => (route ? route(request) : this.read(request)))
+    this.#parts.runtime.loads.untraced(() => (route ? route(request) : this.read(request)))
   }
 
   /** One caller's requests, none of which is worth sending ahead of the others. */
   submitAll(requests: readonly Request[]): void {
-    this.#parts.runtime.loads.aside(() => {
+    this.#parts.runtime.loads.untraced(() => {
       this.#reads.gather()
       for (const request of requests) this.submit(request)
     })

@@ -66,7 +66,7 @@ export interface Caller {
 }
 
 /** What a request that does not load is answered with: a stored value that nothing had invalidated when it began. */
-export interface Sighting {
+export interface Peeked {
   readonly value: unknown
   readonly token: string
   readonly names: Names
@@ -131,7 +131,7 @@ export class Request implements EntryRef {
     const cases = text === idText ? '' : uuidCases(idText)
     this.shape = cases === '' ? state.shape : hashText(cases ?? 'mixed', state.shape)
     // An inline loader may hold the write's transaction.
-    this.isPrivate = cases === undefined || (policy.isInline && caller.isInWrite)
+    this.isPrivate = cases === undefined || (policy.isInline && /* @inline-in-write */ caller.isInWrite)
     this.state = state
     this.policy = policy
     this.id = id
@@ -185,10 +185,10 @@ export class Request implements EntryRef {
     if (!dependencies) return undefined
     if (this.generation === '') dependencies.doNotStore()
     else {
-      dependencies.add(this.key)
-      dependencies.add(this.generation)
+      /* @depend-on-id */ dependencies.add(this.key)
+      /* @depend-on-generation */ dependencies.add(this.generation)
     }
-    for (const feed of this.state.feeds) dependencies.dependOnFeed(feed)
+    for (const feed of this.state.feeds) /* @depend-on-feed */ dependencies.dependOnFeed(feed)
     return dependencies
   }
 
@@ -211,7 +211,7 @@ export class Request implements EntryRef {
     const { caller } = this
     this.caller = undefined
     // A loader that catches the error would cache its fallback, which no invalidation is bound to end.
-    caller?.parent?.dependencies.doNotStore(FAILED_READ)
+    /* @failed-read */ caller?.parent?.dependencies.doNotStore(FAILED_READ)
     caller?.reject(error)
   }
 

@@ -54,7 +54,7 @@ export class CollectionState<Seams> {
     this.definition = settings.definition
     this.loadPrefix = settings.definition === 0 ? this.keyPrefix : `:${settings.definition}:${this.keyPrefix}`
     // The leading number keeps apart the values of releases whose entry formats differ.
-    this.shape = hashText(`2:${settings.isScoped}:${settings.shape}`)
+    this.shape = hashText(`2:${settings.isScoped}:${/* @shape-in-key */ settings.shape}`)
     this.isScoped = settings.isScoped
     this.feeds = settings.feeds
     this.stats = stats

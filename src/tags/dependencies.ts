@@ -74,7 +74,7 @@ export class Dependencies {
   /** For one result of a batch, which shares what the batch read but has tags of its own. */
   fork(): Dependencies {
     const fork = new Dependencies(this.#client, this.#fence, true)
-    fork.#snapshot = this.#snapshot
+    /* @fork-snapshot */ fork.#snapshot = this.#snapshot
     fork.hasTooMany = this.hasTooMany
     fork.mark = this.mark
     fork.include(this)

@@ -7,8 +7,8 @@ import { type Cases, eventually, type Fixture, LONG_MS, named, unlessStalled } f
 
 const [A, B] = [named('a'), named('b')]
 
-const enter = async (store: Fixture, guard: string): Promise<string> =>
-  (await store.invalidate({ guard, enter: { shape: 1 } })).ticket
+const takeLease = async (store: Fixture, guard: string): Promise<string> =>
+  (await store.invalidate({ guard, takeLease: { shape: 1 } })).ticket
 
 const offer = (store: Fixture, release: string, ticket: string, text: string, version?: string): Promise<unknown> =>
   store.invalidate({ release, version, offer: { ticket, data: Buffer.from(text), ttlMs: LONG_MS } })
@@ -171,14 +171,14 @@ export const ENTRY_CASES: Cases = {
   },
 
   async 'an offer is stored only if nothing else has touched the entry'(store) {
-    const ticket = await enter(store, A)
+    const ticket = await takeLease(store, A)
     await offer(store, A, ticket, 'mine')
     assert.equal(await store.read(), 'mine')
-    await enter(store, A)
+    await takeLease(store, A)
     await offer(store, A, ticket, 'repeated late')
     assert.equal(await store.read(), undefined)
-    for (const disturb of [() => store.invalidate(), () => enter(store, B)]) {
-      const disturbed = await enter(store, A)
+    for (const disturb of [() => store.invalidate(), () => takeLease(store, B)]) {
+      const disturbed = await takeLease(store, A)
       await disturb()
       await store.invalidate({ release: B })
       await offer(store, A, disturbed, 'overlapped')
@@ -188,14 +188,14 @@ export const ENTRY_CASES: Cases = {
 
   async 'an offer is not stored beside an earlier guard'(store) {
     await store.invalidate({ guard: A })
-    await offer(store, B, (await enter(store, B)) ?? '', 'overlapped')
+    await offer(store, B, (await takeLease(store, B)) ?? '', 'overlapped')
     assert.equal(await store.read(), undefined)
   },
 
   async 'an offer that is older than the tombstone is not stored'(store) {
-    await offer(store, A, await enter(store, A), 'newer', '2')
+    await offer(store, A, await takeLease(store, A), 'newer', '2')
     assert.equal(await store.read(), 'newer')
-    await offer(store, A, await enter(store, A), 'older', '1')
+    await offer(store, A, await takeLease(store, A), 'older', '1')
     assert.equal(await store.read(), undefined)
   },
 }

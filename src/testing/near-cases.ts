@@ -100,20 +100,20 @@ export const NEAR_CASES: Cases = {
     })
   },
 
-  async 'a near lease ends when it lapses or is handed back, and its tenure with it'(store) {
+  async 'a near lease ends when it lapses or is handed back, and the next has another id'(store) {
     const { session, key } = store
     const partition = store.partitionOf(key)
-    const tenureOf = async (serial: number): Promise<number> =>
-      (await session.hold(partition, HOLDER, serial, interestIn(key))).tenure
+    const leaseIdOf = async (serial: number): Promise<number> =>
+      (await session.hold(partition, HOLDER, serial, interestIn(key))).leaseId
     const first = await unlessStalled(NEAR_LEASE_MS, async () => {
-      const tenure = await tenureOf(2)
+      const leaseId = await leaseIdOf(2)
       await session.leave(partition, HOLDER, 1)
-      assert.equal(await tenureOf(3), tenure)
-      return tenure
+      assert.equal(await leaseIdOf(3), leaseId)
+      return leaseId
     })
     await sleep(NEAR_LEASE_MS + 20)
     assert.deepEqual(await awaitedFor(store, key), [])
-    assert.notEqual(await tenureOf(4), first)
+    assert.notEqual(await leaseIdOf(4), first)
     await session.leave(partition, HOLDER, 5)
     assert.deepEqual(await awaitedFor(store, key), [])
   },

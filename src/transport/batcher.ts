@@ -36,7 +36,7 @@ class Batch<T> {
 
   /** Made only if someone asks. It is shared by callers that have nothing else in common. */
   get ended(): Promise<void> {
-    this.#ended ??= this.#loads.aside(
+    this.#ended ??= this.#loads.untraced(
       () =>
         new Promise((resolve, reject) => {
           this.settle = { resolve, reject }

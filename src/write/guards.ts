@@ -108,7 +108,7 @@ export class Guards {
   }
 
   #failed(fault: Error): void {
-    const proceeds = this.#whenDown === 'proceed'
+    const proceeds = /* @when-down-proceeds */ this.#whenDown === 'proceed'
     const remedy = proceeds
       ? 'The write goes on; other processes may serve the old value until its invalidation lands.'
       : "Do not commit; try again when the store answers, or set whenDown to 'proceed'."
@@ -120,7 +120,7 @@ export class Guards {
   #send(guards: readonly Guard[]): Promise<unknown> {
     this.#renewal ??= this.#renewalTimes.add(this.#invalidator.client.runtime.now(), this.#renew)
     const changes = guards.map((guard) => this.#placement(guard, false))
-    for (const change of changes) change.enter = change.target.contestant?.enter
+    for (const change of changes) change.takeLease = change.target.writeThrough?.takeLease
     const ended = (fault?: unknown): unknown => {
       for (let index = 0; index < guards.length; index++) {
         guards[index].state = fault === undefined ? 'placed' : 'failed'
@@ -145,7 +145,7 @@ export class Guards {
     change.release = this.#token
     change.answeredPlacement = placement
     // Whatever else named the entry inside this write may have changed the row again.
-    const result = !isNamedAgain ? target.contestant?.result : undefined
+    const result = /* @named-once */ !isNamedAgain ? target.writeThrough?.result : undefined
     change.version = result?.version ?? version ?? target.version
     change.offer = result && ticket ? { ticket, data: result.data, ttlMs: result.ttlMs } : undefined
     return change

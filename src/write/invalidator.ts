@@ -108,7 +108,7 @@ export class Invalidator {
   }
 
   readonly #failed = (changes: readonly Change[], cause: unknown): UnstaleError => {
-    for (const change of changes) if (change.mustLand) this.retries.add(change)
+    for (const change of changes) if (change.mustLand) /* @retry-change */ this.retries.add(change)
     if (cause instanceof UnstaleError && cause.code === 'INVALIDATION_FAILED') return cause
     const remedy = 'It is retried in the background; until it lands, other processes may serve the old value.'
     return new UnstaleError('INVALIDATION_FAILED', 'An invalidation did not reach the store.', remedy, cause)
@@ -120,7 +120,9 @@ export class Invalidator {
     // A process that only writes, or is in the mode `bypass`, makes no read that could close the breaker.
     shard.isUp = true
     noteGuards(changes, reply)
-    const holders = reply.receipt ? this.#waitForHolders(reply.receipt, changes) : this.#announceIds(changes)
+    const holders = reply.receipt
+      ? this.#waitForHolders(reply.receipt, changes)
+      : /* @announce-ids */ this.#announceIds(changes)
     if (holders) await holders
     this.#tell(changes)
   }
@@ -155,7 +157,10 @@ export class Invalidator {
     shard.isUp = true
     onReply?.(reply)
     const isTrusted = client.layout?.isSharded && changes.some(({ key }) => isGeneration(key))
-    await Promise.all([this.#waitForHolders(reply.receipt, changes), isTrusted && sleep(client.runtime, TRUST_MS)])
+    await Promise.all([
+      this.#waitForHolders(reply.receipt, changes),
+      isTrusted && /* @outlast-trust */ sleep(client.runtime, TRUST_MS),
+    ])
   }
 
   #waitForHolders(receipt: Receipt, changes: readonly Announced[]): Promise<void> | undefined {
@@ -173,7 +178,9 @@ export class Invalidator {
     }
     const parts = client
       .partitions()
-      .map((partition) => change.to({ name: generationName(change.key, partition), kind: 'tag' }))
+      .map((partition) =>
+        change.to({ name: generationName(change.key, /* @cleared-partition */ partition), kind: 'tag' }),
+      )
     try {
       await allSettled(parts.map((part) => this.send(part)))
     } catch (error) {

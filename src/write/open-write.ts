@@ -37,14 +37,14 @@ export class OpenWrite {
     const isOutermost = this.#members++ === 0
     try {
       const guarding = guard()
-      if (guarding) await guarding
+      if (guarding) /* @await-guard */ await guarding
       this.#hasRunCallback = true
       return await commit()
     } catch (error) {
       // A callback that threw may have a commit still on its way, which only the guard can cover.
-      this.#mayStillCommit ||= this.#hasRunCallback && !isRefusal(error)
+      /* @may-commit */ this.#mayStillCommit /* @ */ ||= this.#hasRunCallback && !(/* @is-refusal */ isRefusal(error))
       this.#hasThrown = true
-      throw error
+      throw /* @rethrow */ error
     } finally {
       // A joined write that nobody awaited can commit after the outermost one, so the last to end lifts the guards.
       if (--this.#members === 0 || isOutermost) await this.#end()
@@ -54,9 +54,9 @@ export class OpenWrite {
 
   #end(): Promise<unknown> {
     const outcome = !this.#hasRunCallback ? 'abandon' : this.#mayStillCommit ? 'lapse' : 'lift'
-    if (this.isOpen) return this.#endGuards('keep')
+    if (/* @members-left */ this.isOpen) return this.#endGuards('keep')
     // The refused statement cannot commit, but one that was started beside it can. The caller need not wait for that.
-    if (outcome === 'lift' && this.#hasThrown && this.unfinished.count > 0)
+    if (outcome === 'lift' && this.#hasThrown && /* @has-unfinished */ this.unfinished.count > 0)
       return this.unfinished.follow((ending) => this.#endGuards(ending))
     this.unfinished.stop()
     return this.#endGuards(outcome)

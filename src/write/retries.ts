@@ -40,7 +40,7 @@ export class Retries {
     )
     this.#queued.set(retry.target.kind + retry.key, retry)
     const newlyBehind = this.#partitionsOf(retry) & ~this.#client.behind
-    this.#client.behind |= newlyBehind
+    /* @fall-behind */ this.#client.behind |= newlyBehind
     if (newlyBehind !== 0) this.#dropCopies(newlyBehind)
     this.#schedule()
   }

@@ -21,16 +21,16 @@ export interface Target {
   readonly owner?: Owner | undefined
   readonly event?: InvalidationEvent | undefined
   readonly version?: string | undefined
-  readonly contestant?: Contestant | undefined
+  readonly writeThrough?: WriteThrough | undefined
   /** The store is about to be given its new value. */
   readonly isReplaced?: boolean | undefined
   /** A tag that is guarded whenever this entry is. */
   readonly companion?: Target | undefined
 }
 
-/** The part of a write-through in its entry's contest. */
-export interface Contestant {
-  readonly enter: EntryChange['enter']
+/** The write lease that a write-through asks for with its guard, and the value that it offers with its lift. */
+export interface WriteThrough {
+  readonly takeLease: EntryChange['takeLease']
   result?: { readonly data: Buffer; readonly ttlMs: number; readonly version: string | undefined }
 }
 
@@ -69,7 +69,7 @@ export class Change implements EntryChange {
   lapses: boolean | undefined
   release: string | undefined
   version: string | undefined
-  enter: EntryChange['enter']
+  takeLease: EntryChange['takeLease']
   offer: Offer | undefined
   /** With `release`: the placement of the guard that every holder has answered. */
   answeredPlacement: string | undefined
@@ -100,6 +100,6 @@ export class Change implements EntryChange {
   /** The same change to another target. */
   to(target: Target, mustLand = this.mustLand): Change {
     const { guard, lapses, release, version } = this
-    return Object.assign(new Change(target, mustLand), { guard, lapses, release, version })
+    return Object.assign(new Change(target, mustLand), /* @guard-of-clear */ { guard, lapses, release, version })
   }
 }

@@ -37,13 +37,13 @@ export class Writer {
     this.#whenDown = whenDown
     this.#writing = this.#runtime.shared('writing', () => this.#runtime.context())
     this.#work = workOfWrites(this.#runtime, this.#writing)
-    this.#renewalTimes = new Deadlines(this.#runtime, RENEW_GUARDS_EVERY_MS, false)
+    this.#renewalTimes = new Deadlines(this.#runtime, /* @guard-renewal */ RENEW_GUARDS_EVERY_MS, false)
   }
 
   /** The write that the caller is inside, if it has not ended. */
   get current(): OpenWrite | undefined {
     const write = this.#writing.current()
-    return write?.isOpen ? write : undefined
+    return /* @joined-write */ write?.isOpen ? write : undefined
   }
 
   invalidate(target: Target): Promise<void> {
@@ -143,7 +143,7 @@ export class Writer {
   }
 
   #tell(targets: readonly Target[]): void {
-    for (const listener of this.listeners) listener(targets.map((target) => ({ ...target, contestant: undefined })))
+    for (const listener of this.listeners) listener(targets.map((target) => ({ ...target, writeThrough: undefined })))
   }
 }
 

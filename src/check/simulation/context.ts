@@ -50,7 +50,7 @@ export function unwatchedLoads(): RunningLoads {
     run,
     ended() {},
     noteRead: () => (current()?.isRunning ? current() : undefined),
-    aside: (task) => task(),
+    untraced: (task) => task(),
   }
 }
 

@@ -30,7 +30,7 @@ export interface PossibleFault {
   readonly kind: Fault
   readonly lane: string
   readonly text: string
-  strike(): void
+  inject(): void
 }
 
 function faultsOfExchange({ strays, cutOff }: Victims, process: SimulatedProcess, exchange: Exchange): PossibleFault[] {
@@ -43,10 +43,10 @@ function faultsOfExchange({ strays, cutOff }: Victims, process: SimulatedProcess
     stray()
     fail()
   }
-  if (!reply) return [{ kind: 'late-request', lane, text: `gives up on its ${remote.name}`, strike: giveUp }]
+  if (!reply) return [{ kind: 'late-request', lane, text: `gives up on its ${remote.name}`, inject: giveUp }]
   return [
-    { kind: 'lost-reply', lane, text: `loses the reply to its ${remote.name}`, strike: fail },
-    { kind: 'duplicate', lane, text: `sends its ${remote.name} twice`, strike: stray },
+    { kind: 'lost-reply', lane, text: `loses the reply to its ${remote.name}`, inject: fail },
+    { kind: 'duplicate', lane, text: `sends its ${remote.name} twice`, inject: stray },
   ]
 }
 
@@ -62,22 +62,22 @@ function faultsOfProcess(victims: Victims, process: SimulatedProcess): PossibleF
     inbox.length = 0
   }
   if (inbox.length > 0) {
-    faults.push({ kind: 'lost-message', lane, text: 'misses a message', strike: () => inbox.shift() })
-    faults.push({ kind: 'lost-subscription', lane, text: 'stops getting messages', strike: deafen })
+    faults.push({ kind: 'lost-message', lane, text: 'misses a message', inject: () => inbox.shift() })
+    faults.push({ kind: 'lost-subscription', lane, text: 'stops getting messages', inject: deafen })
   }
   if (process.isSubscribed || victims.isCalling(process))
-    faults.push({ kind: 'death', lane, text: 'dies', strike: kill })
+    faults.push({ kind: 'death', lane, text: 'dies', inject: kill })
   return faults
 }
 
-/** The faults of the scenario's kinds that could strike now. */
+/** The faults of the scenario's kinds that could happen now. */
 export function possibleFaults(victims: Victims): PossibleFault[] {
   const { plan, clock, server, judge, processes } = victims
   const loss = (kind: Fault, what: string): PossibleFault => ({
     kind,
     lane: 'server',
     text: `loses ${keyName(what)}`,
-    strike() {
+    inject() {
       server.lose(what)
       judge.guardsMayBeLost()
     },
@@ -86,7 +86,7 @@ export function possibleFaults(victims: Victims): PossibleFault[] {
     kind: 'pause',
     lane: 'clock',
     text: `everything stands still for ${ms} ms`,
-    strike() {
+    inject() {
       clock.now += ms
       // With several faults, pauses and lost renewals add up.
       if (ms * plan.faults >= GUARD_MS - RENEW_GUARDS_EVERY_MS) judge.guardsMayBeLost()

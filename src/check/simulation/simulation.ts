@@ -1,6 +1,6 @@
 /**
  * One run of a scenario. Simulated code runs until it waits for something, and each thing that could happen next is a
- * move: a caller begins, a call takes effect, a reply or message arrives, timers fire, time passes, or a fault strikes.
+ * move: a caller begins, a call takes effect, a reply or message arrives, timers fire, time passes, or a fault happens.
  *
  * Time passes by itself only while a caller waits and nothing is in flight. Anything slower is the fault `pause`,
  * or a stall.
@@ -185,12 +185,12 @@ export class Simulation implements Run {
     })
     this.safeMove = undefined
     this.faults = faults.length
-    for (const { lane, text, strike } of faults) {
+    for (const { lane, text, inject } of faults) {
       this.#moves.push(() => {
         this.#faultsLeft--
         system.hasHadFault = true
         system.note(lane, `FAULT: ${text}`)
-        strike()
+        inject()
       })
     }
   }

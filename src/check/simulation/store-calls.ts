@@ -9,14 +9,14 @@ export type StoreCall = Exclude<
   'acknowledge' | 'close' | 'layout' | 'openBroadcast' | 'stopListening'
 >
 
-const changeOf = ({ key, guard, lapses, release, effect, version, enter, offer }: EntryChange): EntryChange => ({
+const changeOf = ({ key, guard, lapses, release, effect, version, takeLease, offer }: EntryChange): EntryChange => ({
   key,
   guard,
   lapses,
   release,
   effect,
   version,
-  enter,
+  takeLease,
   offer,
 })
 

@@ -4,8 +4,6 @@ import { UnstaleError } from '../../base/errors.ts'
 import { type Call, Judge, type Oracle } from '../judge.ts'
 import { type App, badScenario, type Plan, type Tools, uncontrolled } from '../scenario.ts'
 import type { Problem } from '../search.ts'
-import { BrokenPromise } from '../sql/ledger.ts'
-import type { SimulatedPostgres } from '../sql/postgres.ts'
 import { show, textOf } from '../text.ts'
 import type { Step } from '../timeline.ts'
 import { detached, newContext, settled } from './context.ts'
@@ -45,6 +43,16 @@ export const KINDS = ['reads', 'writes', 'tasks'] as const
 const CALL_DEADLINE_MS = 3_600_000
 const MAX_EVENTS = 20_000
 
+/** For a scenario that judges its own reads. */
+export class BrokenPromise extends Error {
+  readonly promise: string
+
+  constructor(promise: string, message: string) {
+    super(message)
+    this.promise = promise
+  }
+}
+
 export class ConnectionLost extends Error {}
 
 /** Where a process's tools come from, for the scenarios of the query cache. */
@@ -61,7 +69,8 @@ export class SimulatedSystem {
   /** Takes the events, if it is set. */
   steps: Step[] | undefined
   /** Takes the place of `database` in the scenarios of the query cache. */
-  postgres: SimulatedPostgres | undefined
+  /** A scenario's own model of the database, in place of the table of rows. */
+  postgres: { fingerprint(): string; show(): string } | undefined
   readonly clock = { now: 0 }
   readonly processes: SimulatedProcess[]
   readonly apps = new Map<SimulatedProcess, App>()

@@ -1,12 +1,12 @@
 import { existsSync, writeFileSync } from 'node:fs'
 import { checkPattern } from '../../check/catalogue.ts'
 import { type CheckOptions, explore } from '../../check/explore.ts'
+import { HEADLINE } from '../../check/headline.ts'
 import { timelinePage } from '../../check/page.ts'
 import { PATTERNS } from '../../check/patterns.ts'
 import { formatCount, formatResult, formatTable } from '../../check/report.ts'
 import type { CheckResult } from '../../check/result.ts'
 import type { Scenario } from '../../check/scenario.ts'
-import { HEADLINE, prepareShipped, SHIPPED } from '../../check/shipped/index.ts'
 import type { Timeline } from '../../check/timeline.ts'
 import { describeError, printProblem, startProgress } from '../terminal.ts'
 import { exitOnceFlushed, importExports } from '../user-module.ts'
@@ -88,9 +88,10 @@ async function check(target: string | undefined, flags: Flags): Promise<number> 
     judged = await exploreAll([HEADLINE], flags)
     results = [...(await checkPatterns()), ...judged]
   } else {
-    const shipped = SHIPPED.find(({ name }) => name === target)
-    if (shipped) await prepareShipped()
-    judged = await exploreAll(chosen(shipped ? [shipped] : await importScenarios(target), flags), flags)
+    judged = await exploreAll(
+      chosen(target === HEADLINE.name ? [HEADLINE] : await importScenarios(target), flags),
+      flags,
+    )
     results = judged
   }
 

@@ -19,15 +19,15 @@ interface Flags extends TargetFlags {
   once?: boolean
 }
 
-/** Yields from the second round on, since a rate takes two reports. */
+/** Yields from the second pass on, since a rate takes two reports. */
 async function* views({ reports }: Target, intervalMs: number, signal: AbortSignal): AsyncGenerator<FleetView> {
   const rates = new Rates()
   const answerMs = Math.min(intervalMs, ANSWER_MS)
-  for (let round = 0; ; round++) {
+  for (let pass = 0; ; pass++) {
     await reports.ask(ASK_FOR_STATS)
     await sleep(answerMs, undefined, { signal })
     const view = rates.update(await reports.collect())
-    if (round === 0) continue
+    if (pass === 0) continue
     yield view
     await sleep(intervalMs - answerMs, undefined, { signal })
   }

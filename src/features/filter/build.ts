@@ -3,7 +3,7 @@ import type { Core } from '../../cache/core.ts'
 import { GUARD_MS } from '../../contract/tags.ts'
 import type { FilterPolicy, Policy } from '../../read/policy.ts'
 import { BloomBuilder } from './bloom.ts'
-import { type Edition, kindMarker, newTagFilter } from './edition.ts'
+import { type BuiltFilter, kindMarker, newTagFilter } from './built-filter.ts'
 import type { Journals } from './journal.ts'
 
 /** A guard from before the journal's position has by then lapsed, or been announced again. */
@@ -15,12 +15,12 @@ const RENEW_EVERY_MS = 10_000
 const STALL_MS = 300_000
 
 /** Scans the user's ids, and calls `renew` for as long as that takes. Undefined if a clear or the close came between. */
-export async function buildEdition(
+export async function buildFilter(
   core: Core,
   { filter, normalize, tags }: Policy,
   journals: Journals,
   renew: () => Promise<void>,
-): Promise<Edition | undefined> {
+): Promise<BuiltFilter | undefined> {
   const { runtime } = core
   const inBackground = (ms: number): Promise<void> => new Promise((resolve) => runtime.timer(ms, resolve))
   const builder = new BloomBuilder()

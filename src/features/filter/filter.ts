@@ -6,8 +6,8 @@ import type { Request, State } from '../../read/request.ts'
 import { keyPrefixOf } from '../../read/state.ts'
 import { tagList, tagName } from '../../tags/names.ts'
 import { ignoreFault } from '../../transport/client.ts'
-import { buildEdition, SETTLING_MS } from './build.ts'
-import { decodeEdition, type Edition, encodeEdition, kindMarker } from './edition.ts'
+import { buildFilter, SETTLING_MS } from './build.ts'
+import { type BuiltFilter, decodeFilter, encodeFilter, kindMarker } from './built-filter.ts'
 import { Journals } from './journal.ts'
 
 /** However often a filter is voided or its scan fails, the fleet scans no more often than this. */
@@ -25,9 +25,9 @@ export class IdFilter {
   readonly #settings: FilterPolicy
   readonly #entry: EntryRef
   readonly #journals: Journals
-  /** An edition stays in use while the next is built. */
+  /** A filter stays in use while the next is built. */
   readonly #lifeMs: number
-  #edition: Edition | undefined
+  #built: BuiltFilter | undefined
   #stored: { readonly token: string; readonly builtAt: number } | undefined
   #nextLookAt = Number.NEGATIVE_INFINITY
   #hasReportedDisuse = false
@@ -43,9 +43,7 @@ export class IdFilter {
   }
 
   get isReady(): boolean {
-    return (
-      this.#edition !== undefined && this.#core.runtime.now() < (this.#stored?.builtAt ?? Number.NaN) + this.#lifeMs
-    )
+    return this.#built !== undefined && this.#core.runtime.now() < (this.#stored?.builtAt ?? Number.NaN) + this.#lifeMs
   }
 
   /** Settles the requests for ids that cannot exist. Never rejects. */
@@ -53,25 +51,25 @@ export class IdFilter {
     // Its new ids are announced under the names of what the loader reads, which the journal cannot trace back.
     if (this.#state.inherits) return this.#reportDisuse('its loader reads other entries or cached queries')
     this.#keepCurrent()
-    const edition = this.isReady ? this.#edition : undefined
-    const absent = edition ? misses.filter((request) => this.#rulesOut(edition, request)) : []
-    if (!edition || absent.length === 0) return
+    const built = this.isReady ? this.#built : undefined
+    const absent = built ? misses.filter((request) => this.#rulesOut(built, request)) : []
+    if (!built || absent.length === 0) return
     const { client } = this.#core.parts
     const names = absent.flatMap((request) => [request.key, ...(this.#tagsOf(request) ?? [])])
     if (names.some((name) => client.isBehindOn(name) || !client.shardOfPartition(client.partitionOf(name)).isUp)) return
     const isWhole = await this.#journals
-      .follow(edition, new Set(names.map((name) => client.partitionOf(name))))
+      .follow(built, new Set(names.map((name) => client.partitionOf(name))))
       .catch(ignoreFault)
-    if (isWhole === false && this.#edition === edition) this.#edition = undefined
+    if (isWhole === false && this.#built === built) this.#built = undefined
     if (!isWhole) return
-    for (const request of absent.filter((request) => this.#rulesOut(edition, request))) {
+    for (const request of absent.filter((request) => this.#rulesOut(built, request))) {
       this.#state.stats.filtered++
       request.passOn()?.doNotStore()
       request.resolve(this.#settings.notFound)
     }
   }
 
-  #rulesOut({ ids, tags }: Edition, request: Request): boolean {
+  #rulesOut({ ids, tags }: BuiltFilter, request: Request): boolean {
     if (request.purpose !== 'read' || ids.mayHave(this.#journals.idTextOf(request.key))) return false
     if (!ids.mayHave(kindMarker(request.id))) {
       this.#reportDisuse('its scan gave no ids of the kind that is being read')
@@ -117,7 +115,7 @@ export class IdFilter {
     const terms = { nonce: runtime.uniqueId(), leaseMs: MIN_REBUILD_MS }
     const [result] = (await client.call(shard, (store) => store.acquire([wanted], [], terms))).results
     if (result.kind === 'value') {
-      this.#edition = decodeEdition(result.stored.data)
+      this.#built = decodeFilter(result.stored.data)
       this.#stored = { token: result.stored.token, builtAt: askedAt + result.stored.ttlMs - this.#lifeMs }
     }
     if (result.kind !== 'leased') return
@@ -125,12 +123,12 @@ export class IdFilter {
     // After a failure the lease is left to lapse, which holds the other processes back too.
     const lease: Lease = { ...this.#entry, token: result.token }
     const renew = (): Promise<void> => client.call(shard, (store) => store.renew([lease], MIN_REBUILD_MS))
-    const edition = await buildEdition(this.#core, this.#policy, this.#journals, renew)
-    if (!edition) return
+    const built = await buildFilter(this.#core, this.#policy, this.#journals, renew)
+    if (!built) return
     const builtAt = runtime.now()
-    const fill = { ...lease, data: encodeEdition(edition), ttlMs: builtAt - askedAt + this.#lifeMs, handoff: false }
+    const fill = { ...lease, data: encodeFilter(built), ttlMs: builtAt - askedAt + this.#lifeMs, handoff: false }
     await client.call(shard, (store) => store.fill([fill])).catch(ignoreFault)
-    this.#edition = edition
+    this.#built = built
     this.#stored = { token: result.token, builtAt }
   }
 

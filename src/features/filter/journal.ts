@@ -43,10 +43,15 @@ export class Journals {
     const since = follower.positions[partition]
     const { epoch, from, records, end } = await this.#read(partition, since)
     const names = records.flat()
-    if (epoch !== since?.epoch || from !== since.at || names.some(isGeneration)) return false
+    if (
+      /* @journal-broken */ epoch !== since?.epoch ||
+      from !== since.at /* @ */ ||
+      /* @journal-clear */ names.some(isGeneration)
+    )
+      return false
     for (const name of names) {
       if (name.startsWith(TAG_PREFIX)) follower.tags.add(name)
-      else follower.ids.add(this.idTextOf(name))
+      /* @journal-id */ else follower.ids.add(this.idTextOf(name))
     }
     const at = from + records.length
     if (at > follower.positions[partition].at) follower.positions[partition] = { epoch, at }

@@ -1,7 +1,7 @@
 import { UnstaleError } from '../../base/errors.ts'
 import { type Core, KEYS } from '../../cache/core.ts'
 import type { Policy } from '../../read/policy.ts'
-import type { Request, Sighting, State } from '../../read/request.ts'
+import type { Peeked, Request, State } from '../../read/request.ts'
 import { look } from '../look.ts'
 import {
   differingFields,
@@ -79,9 +79,9 @@ export class Checks {
   }
 
   async #check(request: Request): Promise<void> {
-    const sighting = await look(this.#core, request)
+    const peeked = await look(this.#core, request)
     // A value in a stale window is allowed to be old.
-    if (!sighting || sighting.leftMs <= 0) return
+    if (!peeked || peeked.leftMs <= 0) return
     const reload = (): Promise<unknown> => loadAfresh(this.#core, request)
     let loaded: unknown
     try {
@@ -91,18 +91,18 @@ export class Checks {
       // The test may be showing that hits outlast an outage.
       return
     }
-    await this.#judge(request, sighting, loaded, reload)
+    await this.#judge(request, peeked, loaded, reload)
   }
 
-  async #judge(lookup: Request, sighting: Sighting, loaded: unknown, reload: Reload): Promise<void> {
+  async #judge(lookup: Request, peeked: Peeked, loaded: unknown, reload: Reload): Promise<void> {
     const core = this.#core
     const { stats, feeds } = lookup.state
-    const fields = differingFields(core, lookup, sighting.value, loaded)
+    const fields = differingFields(core, lookup, peeked.value, loaded)
     stats.sampled++
     if (fields.length === 0) return
-    const isFeedBehind = !(await feedsCatchUp(core, [...feeds, ...sighting.names.feeds]))
-    if (!isFeedBehind && (await look(core, lookup))?.token !== sighting.token) return
-    const error = staleValueError(lookup, await explain(core, lookup, { fields, isFeedBehind }, reload), sighting.ageMs)
+    const isFeedBehind = !(await feedsCatchUp(core, [...feeds, ...peeked.names.feeds]))
+    if (!isFeedBehind && (await look(core, lookup))?.token !== peeked.token) return
+    const error = staleValueError(lookup, await explain(core, lookup, { fields, isFeedBehind }, reload), peeked.ageMs)
     stats.stale++
     this.#found.push(error)
     // Or the tests that follow would fail too.

@@ -44,8 +44,8 @@ export class Acknowledgements {
 
   /** `mustAsk` is for a notice that holders do not answer unasked. */
   waitFor(receipt: Receipt, mustAsk: boolean): Promise<void> | undefined {
-    const unknown = sleep(this.#client.runtime, receipt.unknownHoldersMs)
-    const known = receipt.holders.length > 0 ? this.#waitForKnown(receipt, mustAsk) : undefined
+    const unknown = sleep(this.#client.runtime, /* @unknown-holders */ receipt.unknownHoldersMs)
+    const known = /* @has-holders */ receipt.holders.length > 0 ? this.#waitForKnown(receipt, mustAsk) : undefined
     return unknown && known ? unknown.then(() => known) : (unknown ?? known)
   }
 
@@ -121,12 +121,13 @@ export class Acknowledgements {
     const present = new Set(reply.receipt.holders.map(({ id }) => id))
     for (const wait of waits) {
       // A holder that a new log does not know may still be serving under the old one's lease.
-      if (wait.receipt.epoch !== reply.receipt.epoch) continue
-      for (const holder of wait.silent.keys()) if (!present.has(holder)) this.#excuse(wait, holder)
+      if (/* @other-log */ wait.receipt.epoch !== reply.receipt.epoch) continue
+      for (const holder of wait.silent.keys())
+        if (!(/* @holder-present */ present.has(holder))) this.#excuse(wait, holder)
     }
   }
 }
 
 function covers(ack: Acknowledgement | undefined, { epoch, sequence }: Receipt): boolean {
-  return ack !== undefined && ack.epoch === epoch && ack.sequence >= sequence
+  return ack !== undefined && ack.epoch === epoch && /* @acknowledged-sequence */ ack.sequence >= sequence
 }

@@ -102,7 +102,7 @@ export class Copies implements NearCopies {
   passOn(copy: KeptCopy, dependencies: Dependencies): void {
     for (const tag of (copy as NearCopy).dependencies) {
       const position = this.#leaseOf(tag)?.position
-      if (position) dependencies.add(tag, position)
+      if (position) dependencies.add(tag, /* @copy-position */ position)
       else dependencies.doNotStore()
     }
     for (const feed of [...this.#owner.feeds, ...copy.names.feeds]) dependencies.dependOnFeed(feed)

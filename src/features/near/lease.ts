@@ -43,7 +43,7 @@ export class NearLease {
   /** Before this mark, a notice may have gone unheard. */
   #unbrokenFrom = Number.POSITIVE_INFINITY
   #noticesHeard = 0
-  #tenure: number | undefined
+  #leaseId: number | undefined
   #serial = 0
   /** Calls up to this serial number were made before the lease was last handed back. */
   #leftAt = 0
@@ -106,12 +106,12 @@ export class NearLease {
 
   /** Tells the store of new interests, soon. */
   #register(): void {
-    if (this.#isRegistering || this.#renewal || this.#tenure === undefined || !this.interests.hasUnsent) return
+    if (this.#isRegistering || this.#renewal || this.#leaseId === undefined || !this.interests.hasUnsent) return
     this.#isRegistering = true
     const { runtime, defer } = this.#client
     const send = (): void => {
       this.#isRegistering = false
-      if (this.#tenure !== undefined) this.renew()
+      if (this.#leaseId !== undefined) this.renew()
     }
     const pauseMs = this.interests.size > FEW_INTERESTS ? this.#heldAt + REGISTER_PAUSE_MS - runtime.now() : 0
     if (this.#client.isEmbedded) void Promise.resolve().then(send)
@@ -123,7 +123,7 @@ export class NearLease {
   hear(notice: Notice): number {
     this.#noticesHeard++
     if (notice.epoch !== this.#heard.epoch) this.#startOver(notice)
-    else if (notice.sequence > this.#heard.sequence + 1) this.empty()
+    else if (/* @notice-gap */ notice.sequence > this.#heard.sequence + 1) this.empty()
     this.#heard.sequence = Math.max(this.#heard.sequence, notice.sequence)
     if (this.position && notice.at > this.position.at) this.position = { epoch: this.position.epoch, at: notice.at }
     this.#confirm()
@@ -140,7 +140,7 @@ export class NearLease {
   async leave(): Promise<void> {
     const client = this.#client
     const hasAsked = this.#serial > this.#leftAt
-    this.#stopServing()
+    /* @stop-on-leaving */ this.#stopServing()
     this.interests = this.#noInterests()
     this.#leftAt = ++this.#serial
     const serial = this.#leftAt
@@ -189,22 +189,22 @@ export class NearLease {
     settle(counts ? this.#holder.index.tick() : undefined)
     if (!counts) return false
     shard.isUp = true
-    // Whatever broke the tenure may have broken the subscription too, and a new tenure hides the missed notices.
-    if (holding.tenure !== this.#tenure || holding.epoch !== this.#heard.epoch) subscription.doubt()
+    // Whatever ended the lease may have broken the subscription too, and a new lease hides the missed notices.
+    if (holding.leaseId !== this.#leaseId || holding.epoch !== this.#heard.epoch) subscription.doubt()
     this.#count(holding, sentAt, missedNotices)
     return true
   }
 
   #count(holding: Holding, sentAt: number, missedNotices: boolean): void {
     const answeredAt = this.#client.runtime.now()
-    if (holding.epoch !== this.#heard.epoch) this.#startOver(holding)
-    const isNewTenure = holding.tenure !== this.#tenure
-    if (isNewTenure || missedNotices) {
+    if (/* @new-log */ holding.epoch !== this.#heard.epoch) this.#startOver(holding)
+    const isNewLease = holding.leaseId !== this.#leaseId
+    if (/* @new-near-lease */ isNewLease || missedNotices /* @ */) {
       this.empty()
       this.#heard.sequence = Math.max(this.#heard.sequence, holding.sequence)
       this.#unconfirmed = undefined
     }
-    this.#tenure = holding.tenure
+    this.#leaseId = holding.leaseId
     this.#clockOffset = Math.min(this.#clockOffset + (answeredAt - this.#heldAt) * DRIFT, answeredAt - holding.now)
     this.#heldAt = answeredAt
     this.#unconfirmed ??= { holding, sentAt, answeredAt }
@@ -212,10 +212,10 @@ export class NearLease {
   }
 
   #confirm(): void {
-    if (!this.#unconfirmed || this.#unconfirmed.holding.sequence > this.#heard.sequence) return
+    if (!this.#unconfirmed || /* @notices-awaited */ this.#unconfirmed.holding.sequence > this.#heard.sequence) return
     const { holding, sentAt } = this.#unconfirmed
     const { position } = holding
-    this.servesUntil = sentAt + SERVE_MS
+    this.servesUntil = /* @serve-until */ sentAt + SERVE_MS
     if (position.epoch !== this.position?.epoch || position.at > this.position.at) this.position = position
     this.#unconfirmed = undefined
     this.#holder.onLeaseChange()
@@ -231,7 +231,7 @@ export class NearLease {
     this.servesUntil = NEVER
     this.position = undefined
     this.#unconfirmed = undefined
-    this.#tenure = undefined
+    this.#leaseId = undefined
     this.empty()
     this.#holder.onLeaseChange()
   }

@@ -115,7 +115,7 @@ export function debeziumFeed(cache: Cache, options: DebeziumOptions = {}): Debez
       checkOpen()
       const streams = openStreams(extension, client, streamOptions)
       const consumer = new StreamConsumer(setup, applier, streams)
-      const started = consumer.round().then(() => new Loop(extension, () => consumer.round(), true))
+      const started = consumer.pass().then(() => new Loop(extension, () => consumer.pass(), true))
       stops.push(() => started.then((loop) => loop.stop(), alreadyThrown).then(() => streams.close()))
       await started.catch((error) => {
         streams.close()

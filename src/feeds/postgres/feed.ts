@@ -7,6 +7,7 @@ import { Alarm } from '../alarm.ts'
 import { feedFault } from '../faults.ts'
 import { pollUntil } from '../pipeline.ts'
 import type { Watches } from '../rules.ts'
+import { ActiveFeed } from './active-feed.ts'
 import type { FeedStatus, PostgresFeed } from './api.ts'
 import { readServer } from './catalog.ts'
 import {
@@ -19,7 +20,6 @@ import {
   tryLock,
   withControl,
 } from './connection.ts'
-import { Term } from './term.ts'
 
 const STANDBY_POLL_MS = 500
 const FIRST_RETRY_MS = 100
@@ -30,7 +30,7 @@ const SYNC_TIMEOUT_MS = 30_000
 const NUDGE_EVERY_MS = 10
 const START_MS = 10_000
 
-/** Competes for the feed's lock, and runs a term whenever it has it. */
+/** Competes for the feed's lock, and is the active feed whenever it has it. */
 export class Feed implements PostgresFeed {
   readonly #extension: Extension
   readonly #watches: Watches
@@ -41,7 +41,7 @@ export class Feed implements PostgresFeed {
   readonly #leaveCache: () => void
   #client: pg.Client | undefined
   #control: Control | undefined
-  #term: Term | undefined
+  #active: ActiveFeed | undefined
   #isStandby = false
   #isNudging = false
   #isClosed = false
@@ -79,7 +79,7 @@ export class Feed implements PostgresFeed {
 
   /** The same wait for a feed that is running already, which an earlier fault must not close. */
   async caughtUp(): Promise<void> {
-    await this.#awaitWatermarks(START_MS, () => this.#isClosed || !this.#term)
+    await this.#awaitWatermarks(START_MS, () => this.#isClosed || !this.#active)
   }
 
   async sync(options: { readonly timeout?: Duration | undefined } = {}): Promise<void> {
@@ -101,7 +101,7 @@ export class Feed implements PostgresFeed {
     ])
     const lagMs = Math.max(...this.#watches.current().map(({ watermark }) => watermarks.lagMs(watermark)))
     return {
-      role: this.#term ? 'active' : 'standby',
+      role: this.#active ? 'active' : 'standby',
       slot: this.#slot,
       isTemporary: slot?.isTemporary ?? false,
       lagBytes: slot?.isUsable ? slot.lagBytes : null,
@@ -113,7 +113,7 @@ export class Feed implements PostgresFeed {
   close(): Promise<void> {
     this.#isClosed = true
     this.#leaveCache()
-    this.#term?.end(undefined)
+    this.#active?.end(undefined)
     if (this.#client) hangUp(this.#client)
     this.#alarm.ring()
     return this.#running
@@ -141,7 +141,7 @@ export class Feed implements PostgresFeed {
   }
 
   async #compete(): Promise<void> {
-    const client = newClient(this.#settings, (error) => this.#term?.end(error))
+    const client = newClient(this.#settings, (error) => this.#active?.end(error))
     const control = inTurn(client)
     this.#client = client
     this.#control = control
@@ -153,11 +153,11 @@ export class Feed implements PostgresFeed {
       }
       if (this.#isClosed) return
       const seat = { extension: this.#extension, watches: this.#watches, settings: this.#settings, slot: this.#slot }
-      this.#term = new Term({ ...seat, control })
-      client.on('notification', () => this.#term?.beatNow())
-      await this.#term.run()
+      this.#active = new ActiveFeed({ ...seat, control })
+      client.on('notification', () => this.#active?.beatNow())
+      await this.#active.run()
     } finally {
-      this.#term = this.#client = this.#control = undefined
+      this.#active = this.#client = this.#control = undefined
       this.#isStandby = false
       hangUp(client)
     }
@@ -180,7 +180,7 @@ export class Feed implements PostgresFeed {
       if ((await watermarks.now()).epoch !== start.epoch) since = undefined
       isCaughtUp = this.#watches.current().every(({ watermark }) => watermarks.hasPassed(watermark, start))
     }
-    // The cache reports a store that fails, and the next round tries again.
+    // The cache reports a store that fails, and the next pass tries again.
     const isDone = async (): Promise<boolean> => {
       if (!giveUp()) await check().catch(() => {})
       return isCaughtUp || giveUp()
@@ -191,7 +191,7 @@ export class Feed implements PostgresFeed {
 
   /** Asks the active feed for a heartbeat now. If that fails, its regular one comes within a second. */
   #nudge(): void {
-    if (this.#term) this.#term.beatNow()
+    if (this.#active) this.#active.beatNow()
     else if (this.#isStandby && !this.#isNudging) {
       this.#isNudging = true
       const ended = (): void => {

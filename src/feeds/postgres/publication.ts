@@ -23,7 +23,7 @@ export function publicationChanges({ server, findings }: Survey, slot: string): 
 
 const LOCK_NOT_AVAILABLE = '55P03'
 
-/** A table that a migration has locked is left for the next round. */
+/** A table that a migration has locked is left for the next pass. */
 export async function changePublication(client: Control, statements: readonly string[]): Promise<void> {
   for (const statement of statements) {
     await client.query(statement).catch((error) => {

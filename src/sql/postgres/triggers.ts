@@ -76,12 +76,12 @@ const IS_COMPARABLE = `format('ARRAY[%s]::regtype[] = %L AND greatest(%s) <= ${M
 
 /** The bits of the columns that an update has changed. An array, read as binary digits, is the cheapest to prepare. */
 const CHANGED_BITS = `concat_ws(' | ', ${ANY_COLUMN}, (
-  SELECT string_agg(format('translate(ARRAY[%s]::text, ''tf{,}'', ''10'')::bit(%s)::int', tests, size), ' | ' ORDER BY round) FROM (
+  SELECT string_agg(format('translate(ARRAY[%s]::text, ''tf{,}'', ''10'')::bit(%s)::int', tests, size), ' | ' ORDER BY part) FROM (
     SELECT (place - 1) / ${COLUMN_BITS}, count(*), string_agg(format(CASE
       WHEN NOT is_exact THEN 'record_image_ne(ROW(OLD.%1$I), ROW(NEW.%1$I))'
       WHEN attcollation = 0 THEN 'OLD.%1$I IS DISTINCT FROM NEW.%1$I' ELSE 'OLD.%1$I IS DISTINCT FROM NEW.%1$I COLLATE "C"' END, name),
       ', ' ORDER BY place DESC)
-    FROM columns WHERE is_compared GROUP BY 1) rounds(round, size, tests)))`
+    FROM columns WHERE is_compared GROUP BY 1) parts(part, size, tests)))`
 
 /** If none of these bits is set, the row has kept its keys. */
 const KEY_BITS = `coalesce(bit_or(CASE WHEN is_compared THEN 1 << (place - 1) % ${COLUMN_BITS} ELSE ${ANY_COLUMN} END) FILTER (WHERE is_key), 0)`

@@ -99,7 +99,7 @@ export class MemoryEntries {
   }
 
   invalidate(key: string, change: EntryChange, now: number): Outcome {
-    const { guard = '', version = '', enter, offer } = change
+    const { guard = '', version = '', takeLease, offer } = change
     const slots = this.slots.peek(key) ?? []
     const offered = offer && slots.find(({ lease }) => lease?.token === offer.ticket)
     for (const slot of slots) /* @wake-waiters */ slot.lease?.waiting?.end()
@@ -111,8 +111,8 @@ export class MemoryEntries {
       this.#put(key, offered.shape, undefined, offered.lease)
       this.fill(key, { ...offer, key, shape: offered.shape, token: offer.ticket, version, handoff: false }, now)
     }
-    if (enter && /* @only-guard */ this.guards.peek(key)?.size === 1)
-      outcome.ticket = this.#lease(key, enter.shape, undefined, { nonce: guard, leaseMs: WRITE_LEASE_MS }, now)
+    if (takeLease && /* @only-guard */ this.guards.peek(key)?.size === 1)
+      outcome.ticket = this.#lease(key, takeLease.shape, undefined, { nonce: guard, leaseMs: WRITE_LEASE_MS }, now)
     return outcome
   }
 

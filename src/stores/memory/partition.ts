@@ -20,7 +20,7 @@ import {
 import { MemoryLog } from './log.ts'
 
 interface Holder {
-  readonly tenure: number
+  readonly leaseId: number
   readonly serial: number
   readonly interests: Buffer
   readonly expiresAt: number
@@ -36,7 +36,7 @@ export class MemoryPartition {
   readonly log: MemoryLog
   readonly bornAt: number
   sequence = 0
-  tenures = 0
+  leaseIds = 0
   readonly holders = new Map<string, Holder>()
   readonly journals = new Map<string, { readonly log: MemoryLog; readonly hasTags: boolean; expiresAt: number }>()
   readonly marks = new Map<string, number>()
@@ -78,10 +78,10 @@ export class MemoryPartition {
   hold(id: string, serial: number, interests: Buffer, now: number): Holding {
     const known = this.holders.get(id)
     const live = known && known.expiresAt > now ? known : undefined
-    const tenure = live?.tenure ?? ++this.tenures
+    const leaseId = live?.leaseId ?? ++this.leaseIds
     const latest = live && /* @late-renewal */ live.serial > serial ? live : { serial, interests }
-    this.holders.set(id, { ...latest, tenure, expiresAt: now + NEAR_LEASE_MS })
-    return { epoch: this.log.epoch, sequence: this.sequence, tenure, position: this.position, now }
+    this.holders.set(id, { ...latest, leaseId, expiresAt: now + NEAR_LEASE_MS })
+    return { epoch: this.log.epoch, sequence: this.sequence, leaseId, position: this.position, now }
   }
 
   leave(id: string, serial: number): void {

@@ -96,11 +96,11 @@ export class Announcer {
 
   #call(changes: readonly EntryChange[], keys: readonly string[], said: readonly string[]): Call {
     const offered: Buffer[] = []
-    const described = changes.map(({ guard, lapses, release, version, enter, offer }) => {
+    const described = changes.map(({ guard, lapses, release, version, takeLease, offer }) => {
       // Even an undefined field takes JSON.stringify its time.
-      if (!(version ?? enter ?? offer ?? lapses)) return guard ? { guard } : { release }
+      if (!(version ?? takeLease ?? offer ?? lapses)) return guard ? { guard } : { release }
       const argument = offer && FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1
-      return { guard, lapses, release, version, enter, offer: offer && { ...offer, data: undefined, argument } }
+      return { guard, lapses, release, version, takeLease, offer: offer && { ...offer, data: undefined, argument } }
     })
     const args = [JSON.stringify(described), this.#boosts(changes) ? '1' : '', ...said, ...offered]
     return { script: INVALIDATE, keys, args, failsOnTryAgain: true }

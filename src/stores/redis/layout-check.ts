@@ -69,7 +69,7 @@ export function withLayoutCheck(session: WholeSession, server: Server, report: (
     acquire: (wanted, tags, options) => checked(session.acquire(wanted, tags, options), withoutVersions),
     pin: (partition, pins, since) => checked(session.pin(partition, pins, since), withoutVersions),
     journal: (partition, journal, since) => checked(session.journal(partition, journal, since), withoutEpoch),
-    hold: (...given) => checked(session.hold(...given), (holding) => ({ ...holding, tenure: Number.NaN })),
+    hold: (...given) => checked(session.hold(...given), (holding) => ({ ...holding, leaseId: Number.NaN })),
   }
 }
 

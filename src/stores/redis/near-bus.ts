@@ -35,8 +35,8 @@ export function redisNearBus(server: Server): NearBus & { close(): void } {
     async hold(partition, holder, serial, interests) {
       const { value, stamp } = await server.onLog(HOLD, partition, [holder, `${serial}`, interests])
       returns.set(partition, ['eval', LEAVE.source, '1', server.keys.log(partition), stamp, holder, LAST_SERIAL])
-      const [epoch, sequence, tenure, at, now] = [0, 8, 16, 24, 32].map((offset) => readF64(value as Buffer, offset))
-      return { epoch, sequence, tenure, position: { epoch, at }, now }
+      const [epoch, sequence, leaseId, at, now] = [0, 8, 16, 24, 32].map((offset) => readF64(value as Buffer, offset))
+      return { epoch, sequence, leaseId, position: { epoch, at }, now }
     },
 
     async leave(partition, holder, serial) {

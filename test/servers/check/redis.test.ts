@@ -2,11 +2,11 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { Redis } from 'ioredis'
-import { SHIPPED } from '../../../src/check/shipped/index.ts'
 import { EVERYTHING, LOGS, OLD_RECORDS } from '../../../src/check/simulation/server.ts'
 import { redisStore } from '../../../src/stores/redis/index.ts'
 import { startRedis } from '../../support/redis.ts'
 import { runAtRandom } from '../../unit/check/random-runs.ts'
+import { SHIPPED } from '../../unit/check/scenarios/index.ts'
 
 const SCHEDULES = 10
 /** Redis's clock is real, so a schedule is replayed only while neither clock has come near any expiry. */

@@ -94,7 +94,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
       () => ({ key, version: pick([undefined, version]) }),
       () => ({ key, guard: id }),
       () => ({ key, guard: id, lapses: true }),
-      () => ({ key, guard: id, enter: { shape: pick(SHAPES) } }),
+      () => ({ key, guard: id, takeLease: { shape: pick(SHAPES) } }),
       () => ({ key, release: id }),
       release,
       release,
@@ -189,13 +189,13 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
     },
     async hold() {
       const number = 2 + 2 * below(4)
-      const { epoch, sequence, tenure, position } = await session.hold(
+      const { epoch, sequence, leaseId, position } = await session.hold(
         partition,
         pick(IDS),
         number,
         interestsOf(number, tags),
       )
-      return [inEpoch({ epoch, sequence, tenure }), inEpoch(position)]
+      return [inEpoch({ epoch, sequence, leaseId }), inEpoch(position)]
     },
     leave: () => session.leave(partition, pick(IDS), 1 + 2 * below(5)),
     async journal() {

@@ -7,32 +7,9 @@ import { borrowedBy, codeAt, marksIn, switchable } from '../../support/marks.ts'
 const ROOT = join(import.meta.dirname, '../../..')
 const ENTRY = `
   export * from './src/check/index.ts'
-  export * from './src/check/shipped/index.ts'
+  export * from './test/unit/check/scenarios/index.ts'
   export * from './test/unit/check/random-scripts.ts'
   export * from './test/unit/check/random-runs.ts'`
-
-/** For rows that have no mark yet. Makes each edit's expression depend on `globalThis.brokenVariant`. Throws if its text is not there exactly once. */
-function withTextEdits(source, edits) {
-  const places = new Map()
-  for (const { name, file, text, replacement } of edits) {
-    const [before, expression, after] = text.includes('«') ? text.split(/[«»]/) : ['', text, '']
-    const whole = before + expression + after
-    const count = source.split(whole).length - 1
-    if (count !== 1)
-      throw new Error(`The variant "${name}" needs \`${whole}\` once in src/${file}, not ${count} times.`)
-    const at = source.indexOf(whole) + before.length
-    const { code = expression } = places.get(at) ?? {}
-    const condition = `globalThis.brokenVariant === ${JSON.stringify(name)}`
-    places.set(at, { length: expression.length, code: `(${condition} ? (${replacement}) : (${code}))` })
-  }
-  let edited = source
-  for (const [at, { length, code }] of [...places].sort(([a], [b]) => b - a)) {
-    // The source has no semicolons, so a line must not come to start with a parenthesis.
-    const isStatement = /[^\s=&|?:,(]\n\s*$/.test(source.slice(0, at))
-    edited = edited.slice(0, at) + (isStatement ? ';' : '') + code + edited.slice(at + length)
-  }
-  return edited
-}
 
 let bundles = 0
 
@@ -44,10 +21,9 @@ export async function bundle(entry, edits) {
     const source = readFileSync(path, 'utf8')
     const marks = path.startsWith(join(ROOT, 'src')) ? marksIn(source) : []
     const marked = edits.filter(({ mark }) => marks.includes(mark))
-    const quoted = edits.filter(({ file }) => file && join(ROOT, 'src', file) === path)
-    for (const edit of [...marked, ...quoted]) unused.delete(edit)
+    for (const edit of marked) unused.delete(edit)
     for (const mark of marked.flatMap(({ replacement }) => borrowedBy(replacement))) borrowed.add(codeAt(source, mark))
-    return { loader: 'ts', contents: switchable(withTextEdits(source, quoted), marked) }
+    return { loader: 'ts', contents: switchable(source, marked) }
   }
   const options = {
     stdin: { contents: entry, resolveDir: ROOT },
@@ -57,8 +33,7 @@ export async function bundle(entry, edits) {
     plugins: [{ name: 'variants', setup: ({ onLoad }) => onLoad({ filter: /\.ts$/ }, load) }],
   }
   const [{ text }] = (await build(options)).outputFiles
-  for (const { name, mark, file } of unused)
-    throw new Error(`The variant "${name}" needs ${mark ? `the mark @${mark}` : `src/${file}`}.`)
+  for (const { name, mark } of unused) throw new Error(`The variant "${name}" needs the mark @${mark}.`)
   await checkScopes(text, [...borrowed])
   const path = join(ROOT, `node_modules/.cache/bundle-${process.pid}-${++bundles}.mjs`)
   mkdirSync(dirname(path), { recursive: true })

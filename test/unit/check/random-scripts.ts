@@ -1,6 +1,6 @@
 // Scenarios of the query cache that nobody wrote: several seconds of calls, stalls and faults, drawn from a seed.
 import { seededRandom } from '../../../src/check/search.ts'
-import { scripted } from '../../../src/check/sql/script.ts'
+import { scripted } from './sql-model/script.ts'
 
 /** Around `maxLag`, the time between renewals, and the life of a registration. */
 const TIMES = [1, 20, 75, 99, 101, 300, 900, 1000, 1100, 1999, 2900, 3000, 3100]

@@ -5,10 +5,10 @@ import { PatternRun } from '../../../src/check/pattern-run.ts'
 import { PATTERNS } from '../../../src/check/patterns.ts'
 import { planOf } from '../../../src/check/scenario.ts'
 import { searchAll } from '../../../src/check/search.ts'
-import { SHIPPED } from '../../../src/check/shipped/index.ts'
 import { whileSearching } from '../../../src/check/simulation/context.ts'
 import { modelOf, withProcesses } from '../../../src/check/simulation/model.ts'
 import { cacheAside, invalidatesBeforeCommit } from './apps.ts'
+import { SHIPPED } from './scenarios/index.ts'
 
 async function count(model, reduction) {
   const limits = { reduction, maxRuns: Infinity, timeLimitMs: Infinity, countsAll: true }

@@ -107,7 +107,7 @@ for (const [layout, settings] of LAYOUTS) {
       await change('new')
       holder.intercept = async (name, call) => {
         const reply = await call()
-        if (name === 'hold') return { ...reply, tenure: Number.NaN }
+        if (name === 'hold') return { ...reply, leaseId: Number.NaN }
         return reply?.versions ? { ...reply, versions: reply.versions.map(() => 0) } : reply
       }
       await w.advance(300)

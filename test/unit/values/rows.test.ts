@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import { test } from 'node:test'
 import fc from 'fast-check'
 import { Codec } from '../../../src/codec/index.ts'
-import { COMPILE_AT_SIGHTING } from '../../../src/codec/literals.ts'
+import { COMPILE_AT_USE } from '../../../src/codec/literals.ts'
 
 const codec = new Codec(undefined)
 const HOSTILE = ['__proto__', 'a": globalThis.pwned = 1, "b', '\\', '\u2028', '}); throw 1; ({', '0', '']
@@ -16,7 +16,7 @@ test('rows of any field names decode and copy alike before and after their shape
   })
   const check = (entries) => {
     const row = Object.fromEntries(entries)
-    for (let sighting = 0; sighting < COMPILE_AT_SIGHTING + 2; sighting++) {
+    for (let sighting = 0; sighting < COMPILE_AT_USE + 2; sighting++) {
       const { data, copy } = codec.capture(row, 0)
       for (const result of [copy, codec.decode(data, 0), codec.share(codec.decode(data, 0), false)()]) {
         assert.deepEqual(Object.entries(result), Object.entries(row))

@@ -1,6 +1,6 @@
 /**
- * Reading runs ahead of invalidating: all that arrives during one round goes into the work of the next, which is bounded
- * and shares one wait. Offsets are committed only once their round has succeeded.
+ * Reading runs ahead of invalidating: all that arrives during one pass goes into the work of the next, which is bounded
+ * and shares one wait. Offsets are committed only once their pass has succeeded.
  */
 import { UnstaleError } from '../../../base/errors.ts'
 import { within } from '../../../base/waits.ts'
@@ -23,7 +23,7 @@ export class KafkaConsumer {
   readonly #subscription: Subscription
   readonly #positions = new Positions()
   #connection: KafkaConnection | undefined
-  #rounds: Loop | undefined
+  #passes: Loop | undefined
   #upkeep: Loop | undefined
   #work = new Work()
   /** By partition, the offset after the last message that is in `#work`, and after the last that has been applied. */
@@ -41,12 +41,12 @@ export class KafkaConsumer {
   async start(): Promise<void> {
     const { extension } = this.#setup
     await extension.runtime.detached(() => this.#connect())
-    this.#rounds = new Loop(extension, () => this.#round(), false)
+    this.#passes = new Loop(extension, () => this.#pass(), false)
     this.#upkeep = new Loop(extension, () => this.#keepUp(), false)
   }
 
   async stop(): Promise<void> {
-    await Promise.all([this.#rounds?.stop(), this.#upkeep?.stop()])
+    await Promise.all([this.#passes?.stop(), this.#upkeep?.stop()])
     await this.#commit()
     await this.#disconnect()
   }
@@ -91,12 +91,12 @@ export class KafkaConsumer {
     const next = Number(messages[messages.length - 1].offset) + 1
     this.#positions.read(partition, next)
     this.#planned.set(partition, next)
-    this.#rounds?.wake()
-    // The client hands over all that it has buffered without a pause, which would starve the rounds and the application.
+    this.#passes?.wake()
+    // The client hands over all that it has buffered without a pause, which would starve the passes and the application.
     await new Promise<void>((resolve) => extension.runtime.endOfTurn(resolve))
   }
 
-  async #round(): Promise<number> {
+  async #pass(): Promise<number> {
     const [work, planned] = [this.#work, this.#planned]
     if (planned.size === 0) return COMMIT_EVERY_MS
     this.#work = new Work()

@@ -12,7 +12,7 @@ const IDLE_MS = 25
 
 /**
  * Applies the streams' entries, a page of each at a time. A heartbeat may be read before an earlier change in another
- * stream, so it is held until a later round has reached the end of them all.
+ * stream, so it is held until a later pass has reached the end of them all.
  */
 export class StreamConsumer {
   readonly #setup: Setup
@@ -27,8 +27,8 @@ export class StreamConsumer {
     this.#streams = streams
   }
 
-  /** Returns how long to pause before the next round. */
-  async round(): Promise<number> {
+  /** Returns how long to pause before the next pass. */
+  async pass(): Promise<number> {
     const { planner, coverage } = this.#setup
     await coverage.ready()
     const pages = await this.#ask(this.#streams.read())

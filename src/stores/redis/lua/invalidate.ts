@@ -40,9 +40,9 @@ local function changeEntry(key, entry, changes, outcomes)
     if change.version and --[[@newer-tombstone]] isNewest then
       tombstone = { kind = 'T', expiry = now + ${TOMBSTONE_MS}, body = change.version }
     end
-    if change.enter and --[[@lone-guard]] guardCount == 1 then
+    if change.takeLease and --[[@lone-guard]] guardCount == 1 then
       ticket = newToken(token)
-      left = { kind = 'L', expiry = now + ${WRITE_LEASE_MS}, body = stamp .. struct.pack('<I4', change.enter.shape) .. ticket }
+      left = { kind = 'L', expiry = now + ${WRITE_LEASE_MS}, body = stamp .. struct.pack('<I4', change.takeLease.shape) .. ticket }
     elseif offer and left and left.kind == 'L' and --[[@offer-ticket]] tokenOf(left) == offer.ticket and --[[@outdated-offer]] isNewest then
       left = { kind = 'V', expiry = issuedAt(offer.ticket) + offer.ttlMs, body = left.body .. ARGV[offer.argument] }
     else left = --[[@revoke-write-lease]] nil end
@@ -85,7 +85,7 @@ for i = 1, #changes do
   local liftsLoneGuard = isGuarded and #entry == ${LONE_GUARD_BYTES} and --[[@own-guard]] entry:sub(${BODY_AT + 1}) == change.release
   -- Only a key's first guard is boosted, since each read copies all of them.
   if ARGV[3] == '1' and change.guard and not isGuarded and not queues[key] then boosted[#boosted + 1] = key end
-  if queues[key] or entry and --[[@other-records]] not liftsLoneGuard or change.version or change.enter or change.offer or change.lapses then
+  if queues[key] or entry and --[[@other-records]] not liftsLoneGuard or change.version or change.takeLease or change.offer or change.lapses then
     entries[key], queues[key], change.index = entry, queues[key] or {}, i
     table.insert(queues[key], change)
   elseif --[[@places-guard]] change.guard then entries[key], outcomes[i] = loneGuard .. change.guard, placed

@@ -1,8 +1,8 @@
-import { extensionOf } from '../../cache/extension.ts'
-import { Invalidations } from '../../feeds/invalidations.ts'
-import { Pipeline } from '../../feeds/pipeline.ts'
-import { Watches } from '../../feeds/rules.ts'
-import type { App, Scenario, Tools } from '../scenario.ts'
+import { extensionOf } from '../../../../src/cache/extension.ts'
+import type { App, Scenario, Tools } from '../../../../src/check/scenario.ts'
+import { Invalidations } from '../../../../src/feeds/invalidations.ts'
+import { Pipeline } from '../../../../src/feeds/pipeline.ts'
+import { Watches } from '../../../../src/feeds/rules.ts'
 import { inBothLayouts, TTL_MS } from './rows.ts'
 
 const MAX_LAG_MS = 1_000

@@ -32,7 +32,7 @@ const WRITERS_POLL_MS = 50
 const UNDEFINED_OBJECT = '42704'
 
 /** One spell as the active feed. Any fault ends it, and the next one resumes from what was acknowledged. */
-export class Term {
+export class ActiveFeed {
   readonly #seat: Seat
   readonly #stream: Stream
   readonly #routes = new Routes()
@@ -49,7 +49,7 @@ export class Term {
     this.#stream = new Stream(seat.settings, runtime, this.end)
   }
 
-  /** Rejects with the reason that the term ended, unless it has removed that reason itself. */
+  /** Rejects with the reason that it ended, unless it has removed that reason itself. */
   async run(): Promise<void> {
     const { extension, control, slot, watches } = this.#seat
     try {

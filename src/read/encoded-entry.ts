@@ -27,7 +27,7 @@ export interface Origin {
   readonly isWrittenThrough?: boolean
 }
 
-export interface Draft {
+export interface EncodedEntry {
   /** Equal to what a hit will decode. */
   readonly value: unknown
   readonly dependencies: Dependencies
@@ -43,7 +43,13 @@ export interface Draft {
 }
 
 /** Throws for a value, tag, ttl or row version that is not allowed. */
-export function draftEntry(parts: Parts, request: Request, result: unknown, read: Dependencies, origin: Origin): Draft {
+export function encodeEntry(
+  parts: Parts,
+  request: Request,
+  result: unknown,
+  read: Dependencies,
+  origin: Origin,
+): EncodedEntry {
   const { codec, runtime, client } = parts
   const { policy, state } = request
   const dependencies = withDeclaredTags(parts, request, result, read)
@@ -54,9 +60,12 @@ export function draftEntry(parts: Parts, request: Request, result: unknown, read
   // V8 gives each frozen spread a hidden class of its own, which would slow every later use of the value.
   const value = policy.frozen ? codec.decode(data, names.valueAt) : copy
 
-  const { startedAt, leasedBy = startedAt, generation, isWrittenThrough = false } = origin
+  const { startedAt, leasedBy = /* @started-at */ startedAt, generation, isWrittenThrough = false } = origin
   const askedMs = ttlOf(policy, result)
-  const ttlMs = Math.max(0, Math.min(askedMs * (1 - JITTER * runtime.random()), dependencies.expiresAt - leasedBy))
+  const ttlMs = Math.max(
+    0,
+    Math.min(askedMs * (1 - JITTER * runtime.random()), dependencies.expiresAt - /* @leased-by */ leasedBy),
+  )
   const windowMs = ttlMs > 0 ? Math.ceil(Math.max(policy.staleWhileRevalidateMs, policy.staleIfErrorMs)) : 0
   const askedTtlMs = typeof policy.ttlMs === 'number' ? askedMs : askedMs + runtime.now() - startedAt
   writeHeader(data, { ttlMs, askedTtlMs, windowMs, generation, isWrittenThrough }, names)
@@ -82,13 +91,13 @@ export function draftEntry(parts: Parts, request: Request, result: unknown, read
   }
 }
 
-/** Writes the versions of its tags into the draft, unless one of them has been invalidated since it was read. */
-export async function sealDraft(
+/** Writes the versions of its tags into the entry, unless one of them has been invalidated since it was read. */
+export async function fenceEntry(
   { fence, client }: Parts,
   state: State,
-  draft: Draft,
-): Promise<'sealed' | 'overtaken' | 'unknown'> {
-  const { data, names, dependencies, keptMs } = draft
+  entry: EncodedEntry,
+): Promise<'fenced' | 'overtaken' | 'unknown'> {
+  const { data, names, dependencies, keptMs } = entry
   if (!data) return 'unknown'
   for (const other of dependencies.otherFences ?? []) {
     const isSame = await fence.sharesStoreWith(other)
@@ -105,7 +114,7 @@ export async function sealDraft(
   await fence.check(checks)
   if (checks.some(({ isOvertaken }) => isOvertaken)) return 'overtaken'
   for (const [index, { version }] of checks.entries()) writeVersion(data, names, index, version)
-  return checks.every(({ version }) => version) ? 'sealed' : 'unknown'
+  return /* @has-versions */ checks.every(({ version }) => version) ? 'fenced' : 'unknown'
 }
 
 function withDeclaredTags({ client }: Parts, request: Request, value: unknown, read: Dependencies): Dependencies {

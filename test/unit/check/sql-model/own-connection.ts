@@ -1,6 +1,9 @@
 /** The core's `Server`, on a simulated connection that takes one question after another, as the real one does. */
-import type { FactsByKind } from '../../sql/analysis/facts.ts'
-import { Dormant } from '../../sql/core/follower.ts'
+
+import type { SimulatedProcess } from '../../../../src/check/simulation/process.ts'
+import { ConnectionLost } from '../../../../src/check/simulation/system.ts'
+import type { FactsByKind } from '../../../../src/sql/analysis/facts.ts'
+import { Dormant } from '../../../../src/sql/core/follower.ts'
 import {
   type Check,
   NoLog,
@@ -10,9 +13,7 @@ import {
   type Server,
   type Survey,
   type Watched,
-} from '../../sql/core/server.ts'
-import type { SimulatedProcess } from '../simulation/process.ts'
-import { ConnectionLost } from '../simulation/system.ts'
+} from '../../../../src/sql/core/server.ts'
 import { type SimulatedLog, TABLE } from './log.ts'
 import type { SimulatedPostgres } from './postgres.ts'
 

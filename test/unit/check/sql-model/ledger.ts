@@ -1,5 +1,6 @@
 /** Every state that one database's rows have had, and which of them the promises still let a read return. */
-import type { Clock } from '../simulation/process.ts'
+import type { Clock } from '../../../../src/check/simulation/process.ts'
+import { BrokenPromise } from '../../../../src/check/simulation/system.ts'
 
 /** Each row's value, by id. No two writes give the same one. */
 export type Values = Readonly<Record<number, number>>
@@ -18,15 +19,6 @@ interface Floor {
   readonly state: number
   readonly promise: string
   readonly reason: string
-}
-
-export class BrokenPromise extends Error {
-  readonly promise: string
-
-  constructor(promise: string, message: string) {
-    super(message)
-    this.promise = promise
-  }
 }
 
 export class Ledger {

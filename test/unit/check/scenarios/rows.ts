@@ -1,5 +1,5 @@
-import type { Cache, Collection, CollectionOptions } from '../../contract/api.ts'
-import type { App, Scenario, Tools } from '../scenario.ts'
+import type { App, Scenario, Tools } from '../../../../src/check/scenario.ts'
+import type { Cache, Collection, CollectionOptions } from '../../../../src/contract/api.ts'
 
 export type Cast = Omit<Scenario, 'name' | 'app'>
 

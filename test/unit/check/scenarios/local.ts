@@ -1,7 +1,7 @@
 /** A holder whose copy a write has invalidated, so that its next read loads without the store. */
 import assert from 'node:assert/strict'
-import { GUARD_MS } from '../../contract/tags.ts'
-import type { Scenario, Tools } from '../scenario.ts'
+import type { Scenario, Tools } from '../../../../src/check/scenario.ts'
+import { GUARD_MS } from '../../../../src/contract/tags.ts'
 import { HOLD } from './near.ts'
 import { type Cast, inBothLayouts, type Options, onOneRow, racing, spread, TAGGED, TTL_MS } from './rows.ts'
 

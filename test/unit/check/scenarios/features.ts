@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
-import { SETTLING_MS } from '../../features/filter/build.ts'
-import { defineCounter } from '../../write-behind/index.ts'
-import type { App, Scenario, Tools } from '../scenario.ts'
+import type { App, Scenario, Tools } from '../../../../src/check/scenario.ts'
+import { SETTLING_MS } from '../../../../src/features/filter/build.ts'
+import { defineCounter } from '../../../../src/write-behind/index.ts'
 import { type Cast, failure, inBothLayouts, type Options, onOneRow, racing, TAGGED, TTL_MS } from './rows.ts'
 
 const LAG_MS = 300

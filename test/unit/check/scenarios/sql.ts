@@ -1,7 +1,7 @@
 /** The query cache, on a model of PostgreSQL. `other` is another program, and `admin` does things to the servers. */
-import type { Scenario } from '../scenario.ts'
-import type { Setup } from '../sql/application.ts'
-import { type Script, scripted } from '../sql/script.ts'
+import type { Scenario } from '../../../../src/check/scenario.ts'
+import type { Setup } from '../sql-model/application.ts'
+import { type Script, scripted } from '../sql-model/script.ts'
 
 const ALONE: Setup = { lagMs: 100, store: 'none' }
 const REDIS: Setup = { lagMs: 100, store: 'redis' }

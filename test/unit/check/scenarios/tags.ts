@@ -1,6 +1,6 @@
-import { GUARD_MS } from '../../contract/tags.ts'
-import { TRUST_MS } from '../../tags/versions.ts'
-import type { Scenario } from '../scenario.ts'
+import type { Scenario } from '../../../../src/check/scenario.ts'
+import { GUARD_MS } from '../../../../src/contract/tags.ts'
+import { TRUST_MS } from '../../../../src/tags/versions.ts'
 import { ignore, inBothLayouts, onOneRow, racing, slowLoad, spread, TAGGED, TTL_MS } from './rows.ts'
 
 const tagged = onOneRow(TAGGED)

@@ -1,6 +1,13 @@
 /** A model of one run of a PostgreSQL server: its transactions, the log that the triggers fill, and the registrations. */
-import { type Change, type Check, type Position, REGISTRATION_MS, type Registered } from '../../sql/core/server.ts'
-import type { Clock } from '../simulation/process.ts'
+
+import type { Clock } from '../../../../src/check/simulation/process.ts'
+import {
+  type Change,
+  type Check,
+  type Position,
+  REGISTRATION_MS,
+  type Registered,
+} from '../../../../src/sql/core/server.ts'
 import type { Ledger } from './ledger.ts'
 
 export const TABLE = 'things'

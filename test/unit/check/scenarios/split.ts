@@ -1,7 +1,7 @@
 /** Loads in two calls and without a lease, as the query cache and the handlers for Next.js make them. */
-import { extensionOf } from '../../cache/extension.ts'
-import { GUARD_MS } from '../../contract/tags.ts'
-import type { Scenario } from '../scenario.ts'
+import { extensionOf } from '../../../../src/cache/extension.ts'
+import type { Scenario } from '../../../../src/check/scenario.ts'
+import { GUARD_MS } from '../../../../src/contract/tags.ts'
 import { type Fixture, ignore, inBothLayouts, onOneRow, racing, slowLoad, TTL_MS } from './rows.ts'
 
 const split = (loadOf: (fixture: Fixture) => () => Promise<number>): ReturnType<typeof onOneRow> =>

@@ -1,6 +1,6 @@
 /** The address of a simulated PostgreSQL: the server that it leads to, those that it once led to, and the connections. */
-import type { Clock } from '../simulation/process.ts'
-import { showAll } from '../text.ts'
+import type { Clock } from '../../../../src/check/simulation/process.ts'
+import { showAll } from '../../../../src/check/text.ts'
 import { Ledger } from './ledger.ts'
 import { SimulatedLog } from './log.ts'
 

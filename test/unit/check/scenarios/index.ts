@@ -1,6 +1,7 @@
-import { parser } from '../../sql/analysis/statement.ts'
-import type { Scenario } from '../scenario.ts'
-import { CORE, HEADLINE } from './core.ts'
+import { HEADLINE } from '../../../../src/check/headline.ts'
+import type { Scenario } from '../../../../src/check/scenario.ts'
+import { parser } from '../../../../src/sql/analysis/statement.ts'
+import { CORE } from './core.ts'
 import { FEATURES } from './features.ts'
 import { FEEDS } from './feeds.ts'
 import { LOCAL } from './local.ts'
@@ -9,8 +10,6 @@ import { NESTED } from './nested.ts'
 import { SPLIT } from './split.ts'
 import { SQL } from './sql.ts'
 import { TAGS } from './tags.ts'
-
-export { HEADLINE }
 
 /** The scenarios that hold the library itself to its promises. */
 export const SHIPPED: readonly Scenario[] = [

@@ -1,8 +1,9 @@
 /** Turns a script, whose steps are texts such as `get` or `wait 100`, into a scenario of the query cache. */
-import { DEFAULT_LAG_MS } from '../../sql/core/server.ts'
-import type { App, Scenario, Tools } from '../scenario.ts'
-import type { SimulatedProcess, Stall } from '../simulation/process.ts'
-import { ConnectionLost, homes, type SimulatedSystem } from '../simulation/system.ts'
+
+import type { App, Scenario, Tools } from '../../../../src/check/scenario.ts'
+import type { SimulatedProcess, Stall } from '../../../../src/check/simulation/process.ts'
+import { ConnectionLost, homes, type SimulatedSystem } from '../../../../src/check/simulation/system.ts'
+import { DEFAULT_LAG_MS } from '../../../../src/sql/core/server.ts'
 import { Application, type Setup } from './application.ts'
 import { SimulatedPostgres } from './postgres.ts'
 

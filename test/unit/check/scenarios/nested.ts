@@ -1,5 +1,5 @@
 /** A page is built from the row, and a site from the page. `get` reads the outermost, and nobody invalidates either. */
-import type { Scenario, Tools } from '../scenario.ts'
+import type { Scenario, Tools } from '../../../../src/check/scenario.ts'
 import { type Cast, failure, inBothLayouts, type Options, onOneRow, racing, spread, TAGGED, TTL_MS } from './rows.ts'
 
 const BRIEF_MS = 3_000

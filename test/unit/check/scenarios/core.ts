@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
-import { GUARD_MS } from '../../contract/tags.ts'
-import type { Queries, Scenario, Transaction } from '../scenario.ts'
+import type { Queries, Scenario, Transaction } from '../../../../src/check/scenario.ts'
+import { GUARD_MS } from '../../../../src/contract/tags.ts'
 import { failure, ignore, inBothLayouts, onOneRow, racing, TAGGED, TTL_MS } from './rows.ts'
 
 const plain = onOneRow()
@@ -93,12 +93,6 @@ const missing = onOneRow(TAGGED, ({ rows }) => ({ tasks: { missOften: () => rows
 
 const twoReaders = { reader: ['get'], 'second reader': ['get'] }
 const readsTwice = { reader: [['get', 'get']] }
-
-/** The one in the catalogue. */
-export const HEADLINE: Scenario = plain('unstale', {
-  processes: { ...twoReaders, writer: ['write'] },
-  promise: 'No gap',
-})
 
 export const CORE: readonly Scenario[] = [
   plain('two-by-two', {

@@ -2,7 +2,7 @@ import type { Position } from '../../contract/near.ts'
 import { Bloom } from './bloom.ts'
 
 /** One scan's filter. */
-export interface Edition {
+export interface BuiltFilter {
   /** Has every id that existed when the scan began, and every id announced before `positions`. */
   readonly ids: Bloom
   /** The tags invalidated since the scan began, which may stand for rows that were never named. */
@@ -24,14 +24,14 @@ export function kindMarker(id: unknown): string {
 /** Stored as the length (u32) of a JSON header, that header, and then the bits of the tags and of the ids. */
 const FORMAT = 2
 
-export function encodeEdition({ ids, tags, positions }: Edition): Buffer {
+export function encodeFilter({ ids, tags, positions }: BuiltFilter): Buffer {
   const header = Buffer.from(JSON.stringify({ format: FORMAT, positions, tagBytes: tags.bytes.length }))
   const length = Buffer.alloc(4)
   length.writeUInt32LE(header.length)
   return Buffer.concat([length, header, tags.bytes, ids.bytes])
 }
 
-export function decodeEdition(data: Buffer): Edition | undefined {
+export function decodeFilter(data: Buffer): BuiltFilter | undefined {
   try {
     const tagsAt = 4 + data.readUInt32LE(0)
     const { format, positions, tagBytes } = JSON.parse(data.toString('utf8', 4, tagsAt))

@@ -1,31 +1,31 @@
 import { idText } from '../base/ids.ts'
 import { isPlainObject } from '../base/kinds.ts'
 
-const MAX_SHAPES = 16
+const MAX_FIELD_LISTS = 16
 
 /** The fields of the object ids that a collection has been read with, to find the id in a row that is passed for one. */
-export class IdShapes {
-  readonly #shapes: string[][] = []
+export class IdFields {
+  readonly #fieldLists: string[][] = []
 
   note(id: unknown): void {
-    if (this.#shapes.length >= MAX_SHAPES || !isRecord(id)) return
+    if (this.#fieldLists.length >= MAX_FIELD_LISTS || !isRecord(id)) return
     const fields = fieldsOf(id)
-    if (fields.length > 0 && !this.#knows(fields)) this.#shapes.push(fields)
+    if (fields.length > 0 && !this.#knows(fields)) this.#fieldLists.push(fields)
   }
 
   /** What was given, unless it has never been read with these fields but has been with some of them. */
   idsIn(given: unknown): unknown[] {
-    if (this.#shapes.length === 0 || typeof given !== 'object' || given === null) return [given]
+    if (this.#fieldLists.length === 0 || typeof given !== 'object' || given === null) return [given]
     const row = given as Record<string, unknown>
     if (this.#knows(fieldsOf(row))) return [given]
-    const within = this.#shapes.filter((shape) => shape.every((field) => row[field] !== undefined))
+    const within = this.#fieldLists.filter((shape) => shape.every((field) => row[field] !== undefined))
     const ids = within.map((shape) => Object.fromEntries(shape.map((field) => [field, row[field]])))
     // Another process may have read it as it is.
     return ids.length > 0 && !isId(row) ? ids : [given, ...ids]
   }
 
   #knows(fields: readonly string[]): boolean {
-    return this.#shapes.some(
+    return this.#fieldLists.some(
       (shape) => shape.length === fields.length && shape.every((field) => fields.includes(field)),
     )
   }

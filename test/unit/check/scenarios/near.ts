@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
-import { MAX_UNREAD_WRITES } from '../../features/near/interests.ts'
-import { RENEW_EVERY_MS } from '../../features/near/lease.ts'
-import type { Scenario } from '../scenario.ts'
+import type { Scenario } from '../../../../src/check/scenario.ts'
+import { MAX_UNREAD_WRITES } from '../../../../src/features/near/interests.ts'
+import { RENEW_EVERY_MS } from '../../../../src/features/near/lease.ts'
 import { type Cast, inBothLayouts, type Options, onOneRow, racing, spread, TAGGED, TTL_MS } from './rows.ts'
 
 /** Long enough for a notice to count as late, and too short for a lease to lapse. */
