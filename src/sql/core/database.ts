@@ -1,6 +1,6 @@
 /** One process's part in caching one database: it follows the log, stays registered, and settles its own writes. */
 import type { Runtime, Timer } from '../../base/runtime.ts'
-import { sleep, within } from '../../base/waits.ts'
+import { within } from '../../base/waits.ts'
 import { parser } from '../analysis/statement.ts'
 import { tagsOfWrite } from '../analysis/tags.ts'
 import { Catalog } from './catalog.ts'
@@ -181,22 +181,15 @@ export class Database {
     return this.rest()
   }
 
-  #settle({ isCertain, hasReaders, isElsewhere }: Commit, committedAt: number): Promise<unknown> | undefined {
-    const { follower, registration } = this
+  #settle(commit: Commit, committedAt: number): Promise<unknown> | undefined {
+    const { follower } = this
     // A doubt would stop those readers again, and steady writes would then keep every hit waiting.
-    const isRead = hasReaders || follower.isAwaited
+    const isRead = commit.hasReaders || follower.isAwaited
     const waitsForCheck = isRead && committedAt < (follower.standing?.trustedUntil ?? NEVER)
     if (!waitsForCheck) /* @doubt-after-write */ follower.doubt()
-    const waits = [
-      waitsForCheck ? this.#checkOrDoubt() : undefined,
-      registration.debts.size > 0 ? this.#peers.tell() : undefined,
-      !isCertain
-        ? undefined
-        : isElsewhere
-          ? sleep(this.#runtime, this.registration.guessedLagMs)
-          : this.#outlastOthers(committedAt),
-    ].filter((wait) => wait !== undefined)
-    return waits.length > 1 ? Promise.all(waits) : waits[0]
+    const checking = waitsForCheck ? this.#checkOrDoubt() : undefined
+    const telling = this.#outlastOthers(commit, committedAt)
+    return checking && telling ? Promise.all([checking, telling]) : (checking ?? telling)
   }
 
   async #checkOrDoubt(): Promise<void> {
@@ -207,18 +200,21 @@ export class Database {
     /* @doubt-drain */ follower.doubt(ticket)
   }
 
-  /** Waits until every reader has either seen this process's registration, or needs a check from after the commit. */
-  #outlastOthers(committedAt: number, hasAsked = false): Promise<unknown> | undefined {
-    const runtime = this.#runtime
-    const now = runtime.now()
-    const life = this.registration.lifeAt(now)
-    if (life?.othersLagMs !== undefined) {
-      const leftMs = Math.min(life.since, committedAt) + /* @others-lag */ life.othersLagMs - now
-      return leftMs > 0 ? sleep(runtime, leftMs) : undefined
+  /** Waits until every other reader has either answered a notice, or needs a check from after the commit. */
+  #outlastOthers(commit: Commit, committedAt: number, hasAsked = false): Promise<unknown> | undefined {
+    const { registration } = this
+    const now = this.#runtime.now()
+    const life = registration.lifeAt(now)
+    let unseenUntil = committedAt + /* @guessed-lag */ registration.guessedLagMs
+    if (!commit.isCertain) unseenUntil = NEVER
+    else if (!commit.isElsewhere) {
+      if (life?.othersLagMs !== undefined)
+        unseenUntil = Math.min(life.since, committedAt) + /* @others-lag */ life.othersLagMs
+      else if (now < this.#noLogUntil) unseenUntil = NEVER
+      else if (!hasAsked) return this.follower.check().then(() => this.#outlastOthers(commit, committedAt, true))
     }
-    if (now < this.#noLogUntil) return undefined
-    if (hasAsked) return sleep(runtime, committedAt + /* @guessed-lag */ this.registration.guessedLagMs - now)
-    return this.follower.check().then(() => this.#outlastOthers(committedAt, true))
+    const awaited = registration.awaitedAfter(committedAt, unseenUntil, now)
+    return awaited && this.#peers.tell(awaited)
   }
 
   #patiently<T>(work: Promise<T>, ms = PATIENCE_MS): Promise<T | undefined> {

@@ -72,16 +72,12 @@ export class Peers {
     this.#mailbox?.send({ kind: 'call', from: registration.id, database })
   }
 
-  /** For a write that has just committed. Resolves once no reader that relies on this process can serve what it replaced. */
-  tell(): Promise<void> | undefined {
-    const now = this.#runtime.now()
-    let notice: Notice | undefined
-    for (const [reader, { lagMs, until }] of this.#self.registration.debts) {
-      if (until <= now) continue
-      notice ??= this.#unsent ?? this.#newNotice()
-      notice.awaited.set(reader, Math.min(until, /* @silent-reader */ now + lagMs))
-    }
-    return /* @await-answers */ notice?.done
+  /** For a write that has committed. Resolves once each of the readers has answered, or its time has come. */
+  tell(awaited: ReadonlyMap<string, number>): Promise<void> | undefined {
+    const notice = this.#unsent ?? this.#newNotice()
+    for (const [reader, endsAt] of awaited)
+      notice.awaited.set(reader, Math.max(endsAt, notice.awaited.get(reader) ?? endsAt))
+    return /* @await-answers */ notice.done
   }
 
   /** Only once this process serves nothing more by an earlier check. */

@@ -52,6 +52,19 @@ export class Registration {
     return now < (this.#life?.until ?? NEVER) ? this.#life : undefined
   }
 
+  /**
+   * The readers that may still serve what a write replaced, each with the time at which it no longer can. Those that may
+   * not have seen this registration, until `unseenUntil`, count as one reader that never answers.
+   */
+  awaitedAfter(committedAt: number, unseenUntil: number, now: number): Map<string, number> | undefined {
+    let awaited = unseenUntil > now ? new Map([['', unseenUntil]]) : undefined
+    for (const [reader, { lagMs, until }] of this.debts) {
+      const endsAt = Math.min(until, /* @silent-reader */ committedAt + lagMs)
+      if (endsAt > now) awaited = (awaited ?? new Map()).set(reader, endsAt)
+    }
+    return awaited
+  }
+
   /** `readers` are those that this process can reach, each with its `maxLag`. It joins a renewal that is under way. */
   renew(readers: ReadonlyMap<string, number>): Promise<void> {
     this.renewal ??= this.#renew(new Map(readers)).finally(() => {

@@ -186,9 +186,9 @@ const ROWS = [
   ['a process trusts its last check after its own write', 'doubt-after-write', 'undefined', 'sql-own-write'],
   ['a process trusts its last check after a locking read', 'doubt-after-lock', 'undefined', 'sql-causal'],
   // Its registrations
-  ['a new writer does not wait', 'others-lag', '-$3', 'sql-new-writer'],
+  ['a new writer does not wait', 'others-lag', '0', 'sql-new-writer'],
   ["a new writer waits for its own maxLag, and not the others'", 'longest-lag', '@own-lag', 'sql-new-writer-longer-lag'],
-  ['a writer that cannot register does not wait', 'guessed-lag', '-$3', 'sql-new-writer-faults'],
+  ['a writer that cannot register does not wait', 'guessed-lag', '0', 'sql-new-writer-faults'],
   ['a writer does not wait again after a lapse', 'unbroken-life', '@end-life', 'sql-lapsed-writer'],
   ['a writer does not wait again after it has left', 'end-life', 'false', 'sql-resting-writer'],
   ['a registration counts from its reply', 'life-from-sending', '@renewal-sent + $3', 'sql-late-renewal'],
