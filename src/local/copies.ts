@@ -10,7 +10,7 @@ import { type Name, Named } from './named.ts'
 
 /** What the heap holds for a copy, and for each of its places in the index, beside their texts. */
 const COPY_BYTES = 320
-const DEPENDENCY_BYTES = 200
+const DEPENDENCY_BYTES = 300
 const TRIAL_SHARE = 0.2
 const MAX_CREDIT = 3
 

@@ -60,6 +60,7 @@ export class Shared implements Host {
   readonly #collection: Entries | undefined
   readonly #postOffice: PostOffice
   readonly #enclosures: Enclosures | undefined
+  #deferredSamples = 0
   #uncached: UncachedBlocks | undefined
   readonly #addresses = new Map<string, Address>()
   readonly #reported = new LRUCache<string, true>({ max: MAX_REPORTED })
@@ -168,7 +169,15 @@ export class Shared implements Host {
 
   takesSample(): boolean {
     const { sample } = this.settings
+    if (this.#deferredSamples > 0) {
+      this.#deferredSamples--
+      return true
+    }
     return this.#extension?.checksEveryHit === true || (sample > 0 && this.runtime.random() < sample)
+  }
+
+  deferSample(): void {
+    this.#deferredSamples++
   }
 
   compare(sample: Sample): void {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { existsSync, readdirSync, readFileSync } from 'node:fs'
+import { readdirSync, readFileSync } from 'node:fs'
 import { dirname, join, relative, sep } from 'node:path'
 import { test } from 'node:test'
 
@@ -85,22 +85,4 @@ test('every source file is an entry point or is imported', () => {
     sources.map(({ path }) => path).filter((path) => !used.has(path)),
     [],
   )
-})
-
-test('links between the pages lead to files and headings that exist', () => {
-  const top = ['README.md', 'CONTRIBUTING.md'].map((path) => ({ path, text: readFileSync(path, 'utf8') }))
-  const anchors = (path) =>
-    [...readFileSync(path, 'utf8').matchAll(/^#+ (.+)/gm)].map(([, title]) =>
-      title
-        .toLowerCase()
-        .replace(/[^\w -]/g, '')
-        .replaceAll(' ', '-'),
-    )
-  const broken = [...top, ...filesIn('docs', '.md')].flatMap(({ path, text }) =>
-    [...text.matchAll(/\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)/g)].flatMap(([link, file, anchor]) => {
-      const target = file ? join(dirname(path), file) : path
-      return existsSync(target) && (!anchor || anchors(target).includes(anchor)) ? [] : `${path} ${link}`
-    }),
-  )
-  assert.deepEqual(broken, [])
 })

@@ -77,6 +77,8 @@ export interface Host {
   newName(): string
   /** Whether this hit is to be compared with the database. */
   takesSample(): boolean
+  /** For a hit that was drawn where there is no connection to compare it on. The next hit is taken in its place. */
+  deferSample(): void
   compare(sample: Sample): void
   /** Called regularly while a database is in use. */
   onBeat?(): void

@@ -104,6 +104,7 @@ export class Front {
     const decision = decide(call, circumstances, now)
     const key = decision.kind === 'load' && !decision.sampled ? decision.key : undefined
     const joiners = key === undefined ? undefined : this.#joiners.get(key)
+    if (decision.kind === 'load' && decision.sampled) database.host.deferSample()
     if (decision.kind === 'serve') serve(database, call, decision, now)
     else if (decision.kind === 'wait' && decision.need === 'check') {
       const resume = this.#hold(runtime.capture(), call, pass, (hasCome, pass) =>

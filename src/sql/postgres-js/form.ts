@@ -16,14 +16,14 @@ export class Form {
   /** That of the exchanges whose results it can read. */
   readonly format: string
   readonly #statement: Statement
-  readonly #isSimple: boolean | undefined
+  readonly #mode: Query['options']
   readonly #oids: readonly number[]
   readonly #description: string
-  readonly #transform: Options['transform']
+  readonly #options: Options
+  readonly #converters: readonly unknown[]
   readonly #Rows: new () => Rows
   readonly #name: string
   readonly #types: readonly number[]
-  readonly #serializers: readonly Options['serializers'][number][]
   readonly #columns: readonly Column[]
   readonly #areBinary: readonly boolean[]
 
@@ -32,20 +32,26 @@ export class Form {
     const { statement, columns } = rows
     this.format = format
     this.#statement = exchange.statement as Statement
-    this.#isSimple = query.options.simple
+    this.#mode = { ...query.options }
     this.#oids = oids
     this.#description = descriptionOf(result as Result)
-    this.#transform = options.transform
+    this.#options = options
     this.#Rows = rows.constructor as new () => Rows
     this.#name = statement.name
     this.#types = [...statement.types]
-    this.#serializers = oids.map((oid, index) => options.serializers[oid || statement.types[index]])
     this.#columns = copyOf(columns)
     this.#areBinary = (request.columnFormats ?? '').split(',').map((code) => code === '1')
+    this.#converters = this.#convertersNow()
+  }
+
+  /** An application may replace a parser or a transform at any time, as Drizzle does when it is given the pool. */
+  isCurrent(): boolean {
+    return this.#convertersNow().every((converter, index) => converter === this.#converters[index])
   }
 
   isFor(statement: Statement, query: Query, { oids }: Built): boolean {
-    if (statement !== this.#statement || query.options.simple !== this.#isSimple) return false
+    const { simple, prepare } = query.options
+    if (statement !== this.#statement || simple !== this.#mode.simple || prepare !== this.#mode.prepare) return false
     return oids.length === this.#oids.length && oids.every((oid, index) => oid === this.#oids[index])
   }
 
@@ -54,7 +60,7 @@ export class Form {
     const parameters: Parameter[] = []
     for (let index = 0; index < values.length; index++) {
       const value = values[index]
-      const serialize = this.#serializers[index]
+      const serialize = this.#options.serializers[this.#oids[index] || this.#types[index]]
       // biome-ignore lint/style/useTemplate: as in postgres.js, valueOf comes before toString.
       const text = value === null ? null : serialize ? serialize(value) : '' + value
       if (text !== null && typeof text !== 'string') return undefined
@@ -66,7 +72,7 @@ export class Form {
   /** Undefined if the result has other columns than it has learned. */
   rowsOf({ isRaw }: Query, text: string, result: Result, state: object): Rows | undefined {
     if (descriptionOf(result) !== this.#description) return undefined
-    const [ofValue, ofRow] = [this.#transform.value.from, this.#transform.row.from]
+    const [ofValue, ofRow] = [this.#options.transform.value.from, this.#options.transform.row.from]
     const columns = copyOf(this.#columns)
     const rows = new this.#Rows()
     for (const message of result.values as string[]) {
@@ -86,6 +92,11 @@ export class Form {
     rows.columns = columns
     rows.statement = { name: this.#name, string: text, types: [...this.#types], columns }
     return rows
+  }
+
+  #convertersNow(): unknown[] {
+    const { parsers, transform } = this.#options
+    return [transform.column.from, ...this.#columns.map(({ type }) => parsers[type])]
   }
 }
 

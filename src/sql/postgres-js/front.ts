@@ -41,7 +41,7 @@ export class PoolFront {
   readonly #options: Options
   readonly #front = new Front()
   /** By template, or else by statement, so that a query which never hits is not built twice. */
-  #forms = new WeakMap<object, Form[]>()
+  readonly #forms = new WeakMap<object, Form[]>()
   /** Those of the reads that are waiting for the cache. */
   readonly #waiting = new Set<Pass>()
   /** The connection that answered last, with its session then. It stands for the one that a query would get. */
@@ -49,17 +49,19 @@ export class PoolFront {
   #isOpen: boolean
 
   constructor(shared: Shared, callers: Callers, sql: Sql) {
-    const { max, debug } = sql.options
+    const { max } = sql.options
     this.#shared = shared
     this.#callers = callers
     this.#sql = sql
-    this.#options = sql.options
-    // A pool of one connection keeps its queries in order, and `debug` is told each query's connection.
-    this.#isOpen = typeof max === 'number' && max > 1 && !debug
+    // Its connections keep the parsers and transforms that it was made with, though not what is in them.
+    this.#options = { ...sql.options }
+    // A pool of one connection keeps its queries in order.
+    this.#isOpen = typeof max === 'number' && max > 1
   }
 
   readonly take = (query: Query, send: Query['handler'], { load, isUncached }: Caller): void => {
-    if (!this.#isOpen || query.cursorFn) {
+    // `debug` is told each query's connection.
+    if (!this.#isOpen || query.cursorFn || this.#sql.options.debug) {
       send(query)
       return
     }
@@ -89,10 +91,6 @@ export class PoolFront {
     for (const pass of this.#waiting) pass()
   }
 
-  forget(): void {
-    this.#forms = new WeakMap()
-  }
-
   #circumstances(): Circumstances | undefined {
     if (!this.#last?.line.isOpen) return undefined
     const { sessions } = this.#last.line.conversation
@@ -106,7 +104,7 @@ export class PoolFront {
     const built = build(query, this.#sql, this.#options)
     const statement = this.#shared.statements.get(built.text)
     const form = forms.find((each) => each.isFor(statement, query, built))
-    const parameters = form?.parametersOf(built)
+    const parameters = form?.isCurrent() && form.parametersOf(built)
     if (!form || !parameters) return undefined
     const state = this.#last?.state as object
     const read = {
@@ -134,7 +132,8 @@ export class PoolFront {
     if (!exchange) return
     const { line, result, parameters } = exchange
     const { sessions, isInTransaction } = line.conversation
-    this.#last = isInTransaction ? undefined : { line, session: sessions.last, state: query.state as object }
+    // A query can be cancelled while another connection's reply is being read.
+    this.#last = isInTransaction || !rows ? undefined : { line, session: sessions.last, state: query.state as object }
     if (!source || !rows || !result || !isRead(exchange)) return
     // The two releases differ in what they make of it.
     if (rows.columns.some(({ name }) => name === '__proto__')) return

@@ -19,7 +19,9 @@ export interface Options {
   readonly max: unknown
   readonly debug: unknown
   readonly serializers: Readonly<Record<number, ((value: unknown) => unknown) | undefined>>
+  readonly parsers: Readonly<Record<number, unknown>>
   readonly transform: {
+    readonly column: { readonly from?: unknown }
     readonly value: { readonly from?: (value: unknown, column: Column) => unknown }
     readonly row: { readonly from?: (row: object) => unknown }
   }
@@ -63,7 +65,7 @@ export interface Query {
   readonly tagged: boolean
   readonly strings: readonly string[]
   readonly args: readonly unknown[]
-  readonly options: { readonly simple?: boolean }
+  readonly options: { readonly simple?: boolean; readonly prepare?: boolean }
   readonly isRaw?: true | 'values'
   readonly cancelled?: unknown
   readonly cursorFn?: unknown

@@ -30,7 +30,8 @@ export function wrapPostgres<Given extends object>(shared: Shared, given: Given)
     const problem =
       'The queries of a pool with several hosts are not cached, since postgres.js 3 does not say which it uses.'
     shared.tell(new UnstaleError('SQL_SETUP', problem, 'Upgrade to postgres.js 4, or name one host.'))
-    return plain
+    // A loader that reads through it must not be stored.
+    return new Callers(shared, plain).watch(plain)
   }
   return Object.assign(caching, given, shared.api, { [PLAIN]: postgres })
 }
@@ -58,13 +59,9 @@ function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
     ),
   )
   const front = new PoolFront(shared, pool.callers, sql)
+  // Whoever copies the options must get the TLS that was asked for.
   sql.options = new Proxy(sql.options, {
-    get(used, name) {
-      // Drizzle replaces some of these when it is given the pool.
-      if (name === 'parsers' || name === 'serializers' || name === 'transform') front.forget()
-      // Whoever copies the options must get the TLS that was asked for.
-      return Reflect.get(name === 'ssl' || name === 'socket' ? options : used, name)
-    },
+    get: (used, name) => Reflect.get(name === 'ssl' || name === 'socket' ? options : used, name),
   })
   const { end } = sql
   sql.end = async (...args) => {

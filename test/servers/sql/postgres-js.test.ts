@@ -324,19 +324,18 @@ for (const [name, plain] of Object.entries(POSTGRES_JS)) {
       assert.deepEqual(events, ['U1'])
     })
 
-    test('a pool that cannot be served works uncached, says so, and keeps a loader from being stored', async (t) => {
+    test('a loader over a pool of several hosts is never stale, and postgres.js 3 says that it is not cached', async (t) => {
       const { cache, errors, postgres, opener, url } = await start(t)
       const { hostname, port } = new URL(url)
-      const sql = opener(postgres)(
-        name === 'postgres.js 3'
-          ? { host: [hostname, hostname], port: [Number(port), Number(port)] }
-          : { open: (await import('../../../node_modules/postgres/src/startup.js')).open },
-      )
+      const sql = opener(postgres)({ host: [hostname, hostname], port: [Number(port), Number(port)] })
       const read = () => cache.getOrLoad('name', () => nameOf(sql, 1), { ttl: '1h' })
       assert.equal(await read(), 'U1')
       await sql`UPDATE users SET name = 'new' WHERE id = 1`
       assert.equal(await read(), 'new')
-      assert.equal(errors.filter(({ message }) => /of a pool with .* are not cached/.test(message)).length, 1)
+      assert.equal(
+        errors.filter(({ message }) => /of a pool with .* are not cached/.test(message)).length,
+        name === 'postgres.js 3' ? 1 : 0,
+      )
     })
 
     test('a loader inherits from the queries of its transactions and reserved connections', async (t) => {

@@ -45,8 +45,9 @@ for (const near of [false, true]) {
 }
 
 test('readers who come while a missing row is loading share that load too', async (t) => {
-  const { rows, db, held, first } = await crowded(t, {}, 3)
+  const { rows, db, held, first, cache } = await crowded(t, {}, 3)
   const later = rows.get(3)
+  await until(() => cache.stats().rows.misses === 4)
   held.open()
   assert.deepEqual([await first, await later, db.calls], [[null, null], null, [2, 3]])
 })

@@ -46,7 +46,9 @@ async function checkScopes(text, borrowed) {
   const names = (borrowed.join(' ').match(/(?<![\w.#'])[a-z]\w*/g) ?? []).filter((name) => !(name in globalThis))
   if (names.length === 0) return
   // Only a name that nothing declares is replaced.
-  const define = Object.fromEntries(names.filter((name) => name !== 'this').map((name) => [name, `unbound_${name}`]))
+  const define = Object.fromEntries(
+    names.filter((name) => !/^(this|new|await)$/.test(name)).map((name) => [name, `unbound_${name}`]),
+  )
   const [, unbound] = /unbound_(\w+)/.exec((await transform(text, { define })).code) ?? []
   if (unbound) throw new Error(`A variant borrows ${unbound} where that is out of scope.`)
 }

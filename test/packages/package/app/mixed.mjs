@@ -22,11 +22,12 @@ async function instance(forCache, forRest) {
 
 const one = await instance(require, load)
 const other = await instance(load, require)
+assert.deepEqual(await one.users.get(1), await other.users.get(1))
 for (const [reader, writer] of [
   [one, other],
   [other, one],
 ]) {
-  assert.deepEqual(await reader.users.get(1), await writer.users.get(1))
+  for (const { users } of [reader, writer]) assert.equal((await users.get(1)).name, row.name)
   await writer.users.write(1, () => {
     row = { ...row, name: `${row.name}!` }
   })

@@ -47,6 +47,7 @@ export class Application {
       newName: () => postOffice.name + runtime.uniqueId(),
       openMailbox: (receive) => postOffice.open(receive),
       takesSample: () => false,
+      deferSample() {},
       enclose: () => undefined,
       compare() {},
       report() {},
