@@ -250,20 +250,16 @@ export class Filler {
       return
     }
     if (onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) {
-      this.#readAgain(request)
+      this.#readAgain(/* @taker */ request)
       return
     }
     const outer = request.caller?.parent?.dependencies
     if (outer && load.isLocal && nearCopy) /* @pass-on-reload */ request.state.near?.passOn(nearCopy, outer)
     else if (outer) {
-      /* @taker */ request /* @ */
-        .passOn()
+      const expiresAt = entry.ttlMs > 0 && load.lease ? load.lease.askedAt + entry.ttlMs : Number.NEGATIVE_INFINITY
+      request.passOn()
       /* @pass-on-miss */ outer.include(entry.dependencies)
-      outer.endBy(
-        /* @inner-miss-expiry */ entry.ttlMs > 0 && load.lease
-          ? load.lease.askedAt + entry.ttlMs
-          : Number.NEGATIVE_INFINITY /* @ */,
-      )
+      outer.endBy(/* @inner-miss-expiry */ expiresAt)
       if (outcome !== 'stored') /* @unstored-inner */ outer.doNotStore()
     }
     if (!give) request.resolve(entry.value)

@@ -55,8 +55,8 @@ export class ParentLoad implements Parent {
     if (prefix === own.prefix && client.store === own.client.store) return true
     // Two clients may well lead to one server, which only its answers can show.
     const mayBeSame = prefix === own.prefix && !client.isEmbedded && !own.client.isEmbedded
-    if (mayBeSame) this.dependencies.readThrough(fence)
-    /* @other-cache */ else this.dependencies.doNotStore(OTHER_CACHE)
+    if (!mayBeSame) /* @other-cache */ this.dependencies.doNotStore(OTHER_CACHE)
+    else this.dependencies.readThrough(fence)
     return mayBeSame
   }
 

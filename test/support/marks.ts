@@ -84,7 +84,9 @@ export function switchable(source, edits) {
     // In `a - b - c`, brackets around `b - c` would break the code in every variant.
     if (found.words.length > 1 && /(\s[-*/%<>]|[=<>!]=|!|await)\s*$/.test(before))
       throw new Error(`The mark @${mark} covers \`${found.code}\`, which is not one operand. Close it.`)
-    edited = `${before}${followsStatement(before) ? ';' : ''}(${choices.join('')}(${found.code}))${edited.slice(found.end)}`
+    // Its closing mark must go too, or it would close the mark before.
+    const after = edited.slice(found.end).replace(/^\s*\/\* @ \*\//, '')
+    edited = `${before}${followsStatement(before) ? ';' : ''}(${choices.join('')}(${found.code}))${after}`
   }
   return edited
 }

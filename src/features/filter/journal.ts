@@ -50,8 +50,8 @@ export class Journals {
     )
       return false
     for (const name of names) {
-      if (name.startsWith(TAG_PREFIX)) follower.tags.add(name)
-      /* @journal-id */ else follower.ids.add(this.idTextOf(name))
+      if (!name.startsWith(TAG_PREFIX)) /* @journal-id */ follower.ids.add(this.idTextOf(name))
+      else follower.tags.add(name)
     }
     const at = from + records.length
     if (at > follower.positions[partition].at) follower.positions[partition] = { epoch, at }

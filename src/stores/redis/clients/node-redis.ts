@@ -178,13 +178,15 @@ function ownConnection(
     sayAtExit(commands) {
       const own = client
       if (!own?.isReady) return
-      const writes: (() => void)[] = []
-      const say = (command: Command): unknown => own.sendCommand(command, RAW).catch(ignore)
-      withImmediate(
-        (write) => writes.push(write),
-        () => [['unsubscribe'], ...commands].map(say),
-      )
-      for (const write of writes) write()
+      // One at a time, since the client stops at 16 kB until its socket has drained.
+      for (const command of [['unsubscribe'], ...commands]) {
+        let write: () => void = ignore
+        withImmediate(
+          (scheduled) => (write = scheduled),
+          () => own.sendCommand(command, RAW).catch(ignore),
+        )
+        write()
+      }
     },
     close() {
       closed = true
