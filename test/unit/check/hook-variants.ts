@@ -18,6 +18,10 @@ export const HOOK_VARIANTS = {
     ['a local reload dates what it was handed by its own start', 'lender-mark', 'Infinity', 'a local reload is not kept'],
     ['a connection counts as rows', 'connection', 'false', 'brings no rows'],
   ],
+  // The explorer's random schedules do not reach this order of two faults.
+  'test/unit/near/reloads.test.ts': [
+    ['a guard that was lost and came back counts as having stood', 'same-placement', 'true', 'has brought it back'],
+  ],
   'test/unit/core/writes.test.ts': [
     ['a refusal does not wait for the first member of a Promise.all', 'first-member', 'undefined', 'Promise.all runs, before it'],
     ['a refusal does not wait for its later members', 'later-member', 'undefined', 'Promise.all runs, after it'],

@@ -131,7 +131,6 @@ const ROWS = [
   ['a lift waits for the holders', 'lift-at-once', 'false', 'lift*'],
   ['a lift waits for nobody though its guard was lost', 'guard-stood', 'true', 'lift-lost-guard*'],
   ['a lift waits for nobody though its guard was lost', 'same-placement', 'true', 'lift-lost-guard*'],
-  ['a guard that was lost and came back counts as having stood', 'same-placement', 'true', 'lift-returned-guard*'],
   // Split loads
   ['a split load does not depend on its key', 'split-key', 'undefined', 'split*'],
   ['a split load drops its tags', 'split-tags', '[]', 'split-tags*'],

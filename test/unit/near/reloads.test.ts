@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { describe, test } from 'node:test'
 import { createCache, memoryStore } from '../../../src/index.ts'
-import { LAYOUTS, settle, table, world } from '../../support/world.ts'
+import { gate, LAYOUTS, settle, table, track, world } from '../../support/world.ts'
 
 const WRITES = 5
 
@@ -129,6 +129,35 @@ for (const [layout, settings] of LAYOUTS) {
     })
   })
 }
+
+test('a lift waits for the holders if its guard was lost, and a resent command has brought it back', async () => {
+  const w = world()
+  const db = table({ 1: 'old' })
+  const [holder] = w.fleet(1, db, { near: true })
+  const [writer] = w.fleet(1, db)
+  await w.advance(1_100)
+  let resend
+  writer.intercept = (name, call) => {
+    if (name === 'invalidate') resend ??= call
+    return call()
+  }
+  const commit = gate()
+  const write = track(writer.rows.write(1, () => commit.promise))
+  await settle()
+  w.store.entries.guards.clear()
+  for (let read = 0; read < 3; read++) await w.finish(holder.rows.get(1))
+  assert.ok(holder.cache.stats().rows.nearHits > 0)
+
+  const unblock = holder.block()
+  db.set(1, 'new')
+  await resend()
+  commit.open()
+  await settle()
+  assert.equal(write.done, false)
+  unblock()
+  await w.advance(100)
+  assert.deepEqual([write.done, await w.finish(holder.rows.get(1))], [true, 'new'])
+})
 
 test('a write to a near copy in the memory store needs no timer, which a test suite may have faked', async (t) => {
   t.mock.timers.enable({ apis: ['setTimeout'] })
