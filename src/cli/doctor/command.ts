@@ -43,10 +43,11 @@ async function postgresReport(url: URL, questions: PostgresQuestions): Promise<S
 }
 
 async function doctor(flags: Flags): Promise<void> {
-  if (flags.redis === undefined && flags.postgres === undefined)
-    throw new Error('Name a server with --redis or --postgres.')
+  const postgres = flags.postgres ?? (flags.redis === undefined ? process.env.DATABASE_URL : undefined)
+  if (flags.redis === undefined && postgres === undefined)
+    throw new Error('Name a server with --redis or --postgres, or set DATABASE_URL.')
   const redisUrl = flags.redis === undefined ? undefined : serverUrl('redis', flags.redis)
-  const postgresUrl = flags.postgres === undefined ? undefined : serverUrl('postgres', flags.postgres)
+  const postgresUrl = postgres === undefined ? undefined : serverUrl('postgres', postgres)
   const prefix = checkName(flags.prefix, '--prefix')
   const tables = (flags.table ?? []).map((table) => parseTableName(table, '--table'))
   if (tables.length > 0 && !postgresUrl && !flags.debezium) throw new Error('--table needs --postgres or --debezium.')

@@ -8,7 +8,7 @@ const FIRST_PAUSE_MS = 1_000
 const LAST_PAUSE_MS = 64_000
 
 export interface Keeper {
-  /** Some of these have been changed, so their facts must be read again. */
+  /** Some of these may have been changed, so their facts must be read again. */
   mended(tables: readonly RelationFacts[]): void
   /** These lack their triggers, and may go on lacking them. */
   failed(tables: readonly string[]): void
@@ -19,6 +19,7 @@ export class Upkeep {
   readonly #server: Server
   readonly #keeper: Keeper
   readonly #tables = new Map<string, RelationFacts>()
+  readonly #tried = new Set<string>()
   #timer: Timer | undefined
   #pauseMs = FIRST_PAUSE_MS
 
@@ -33,6 +34,7 @@ export class Upkeep {
     const name = `${table.schema}.${table.name}`
     if (!isBehind(table)) {
       this.#tables.delete(name)
+      this.#tried.delete(name)
       return
     }
     this.#tables.set(name, table)
@@ -59,10 +61,21 @@ export class Upkeep {
       // It does not say which it has changed, so a retry could report one of those.
       for (const [name] of tables) this.#tables.delete(name)
       this.#keeper.mended(tables.map(([, table]) => table))
-    } else if (changed === 0) this.#keeper.failed(tables.filter(([, table]) => !table.triggers).map(([name]) => name))
+    } else if (changed === 0) this.#noteUnchanged(tables.filter(([, table]) => !table.triggers))
     this.#pauseMs *= 2
     if (this.#pauseMs > LAST_PAUSE_MS) this.#tables.clear()
     else if (this.#tables.size > 0) this.#timer ??= this.#runtime.timer(this.#pauseMs, () => void this.#mend())
+  }
+
+  /** Another process may have given them their triggers, so a table is reported only if it lacks them when read again. */
+  #noteUnchanged(tables: readonly [string, RelationFacts][]): void {
+    const unconfirmed = tables.filter(([name]) => !this.#tried.has(name))
+    this.#keeper.failed(tables.map(([name]) => name).filter((name) => this.#tried.has(name)))
+    for (const [name] of unconfirmed) {
+      this.#tables.delete(name)
+      this.#tried.add(name)
+    }
+    this.#keeper.mended(unconfirmed.map(([, table]) => table))
   }
 }
 

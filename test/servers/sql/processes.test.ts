@@ -223,3 +223,15 @@ test('results stay within the near limit on the real heap', async (t) => {
     await pool.end()
   }
 })
+
+test('processes that both find a new table give it its trigger, and neither asks for an install', async (t) => {
+  const { start } = await database(t)
+  const errors = []
+  const both = [1, 2].map(() => start({ onError: (error) => errors.push(error.message) }))
+  await Promise.all(both.map(({ warm }) => warm()))
+  await both[0].pool.query('CREATE TABLE later (id int PRIMARY KEY)')
+  const hits = async ({ pool, driver }, before = total(driver, 'hits')) =>
+    (await pool.query('TABLE later')) && total(driver, 'hits') > before
+  await Promise.all(both.map((one) => until(() => hits(one))))
+  assert.deepEqual(errors, [])
+})
