@@ -101,7 +101,7 @@ test('a subscriber has the last word at exit, in the selected database, after it
         const own = recognize(client).connection.duplicate(() => {})
         await own.subscribe(['notices'], () => {})
         const count = ['eval', "return redis.call('INCR', KEYS[1])", '1', Buffer.from('said')]
-        process.on('exit', () => own.sayAtExit([count, count]))
+        process.on('exit', () => own.sayAtExit([count, ['echo', 'x'.repeat(70_000)], count]))
         await client.quit()
       }
       ${ending}`)

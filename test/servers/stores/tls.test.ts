@@ -44,7 +44,8 @@ for (const clientName of CLIENTS) {
     await own.subscribe(['shop:notices'], () => {})
     // TLS counts the last write as finished only on the next turn of the event loop.
     await setImmediate()
-    own.sayAtExit([['set', `shop:${clientName}`, 'said']])
+    const pastHighWaterMark = Array(70).fill(['echo', 'x'.repeat(1_000)])
+    own.sayAtExit([...pastHighWaterMark, ['set', `shop:${clientName}`, 'said']])
     // This process stands still, as one that is exiting does, while another waits for the command to arrive.
     const wait = `const redis = new (require('ioredis').Redis)(${JSON.stringify({ host: HOST, port: server.port, ...login })})
       setInterval(async () => (await redis.get('shop:${clientName}')) && process.exit(), 20)`

@@ -146,6 +146,9 @@ function connectionThrough(current: () => Promise<NodeRedis>): Connection {
   }
 }
 
+/** The client stops writing at its socket's high-water mark, and only one write leaves an exiting process over TLS. */
+const ONE_WRITE_BYTES = 2 ** 24
+
 /** Goes to the model's server and database, unless `elsewhere` gives the options for another server. */
 function ownConnection(
   model: Promise<NodeRedis>,
@@ -158,7 +161,11 @@ function ownConnection(
     const database = elsewhere ? 0 : await databaseOf(original)
     if (closed) throw new Error('The connection was closed')
     const overrides = elsewhere?.(original.options ?? {})
-    const socket = { ...(overrides ?? original.options)?.socket, reconnectStrategy: false }
+    const socket = {
+      ...(overrides ?? original.options)?.socket,
+      reconnectStrategy: false,
+      highWaterMark: ONE_WRITE_BYTES,
+    }
     const own = original.duplicate({ clientSideCache: undefined, pingInterval: undefined, ...overrides, socket })
     client = own
     own.on('error', onLost)
@@ -178,15 +185,13 @@ function ownConnection(
     sayAtExit(commands) {
       const own = client
       if (!own?.isReady) return
-      // One at a time, since the client stops at 16 kB until its socket has drained.
-      for (const command of [['unsubscribe'], ...commands]) {
-        let write: () => void = ignore
-        withImmediate(
-          (scheduled) => (write = scheduled),
-          () => own.sendCommand(command, RAW).catch(ignore),
-        )
-        write()
-      }
+      let write: () => void = ignore
+      const say = (command: Command): unknown => own.sendCommand(command, RAW).catch(ignore)
+      withImmediate(
+        (scheduled) => (write = scheduled),
+        () => [['unsubscribe'], ...commands].map(say),
+      )
+      write()
     },
     close() {
       closed = true
