@@ -195,9 +195,8 @@ export class Shared implements Host {
     const once = (what: string, ttl = 0): boolean =>
       !this.#reported.has(what) && Boolean(this.#reported.set(what, true, { ttl }))
     if (notice.kind === 'unwatched') {
-      const tables = notice.tables.filter((table) => once(`table ${table}`))
-      const problem = `Queries on ${tables.join(', ')} are not cached, since the triggers are missing or altered.`
-      if (tables.length > 0)
+      const problem = `Queries on ${notice.table} are not cached, since the triggers are missing or altered.`
+      if (once(`table ${notice.table}`))
         this.tell(new UnstaleError('SQL_SETUP', problem, `${install}, or name them in the exclude option.`))
     } else if (once(notice.kind, notice.kind === 'failed' ? REPEAT_REPORT_MS : 0)) this.tell(errorOf(notice, install))
   }

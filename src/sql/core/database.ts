@@ -80,7 +80,7 @@ export class Database {
     this.catalog = new Catalog(runtime, server, settings)
     this.#upkeep = new Upkeep(runtime, server, {
       mended: (tables) => this.catalog.forgetTables(tables),
-      failed: (tables) => host.report({ kind: 'unwatched', tables }),
+      failed: (table) => host.report({ kind: 'unwatched', table }),
     })
     this.catalog.onTable = (table) => this.#upkeep.note(table)
     this.catalog.onChange = () => this.#upkeep.schedule()

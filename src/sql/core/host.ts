@@ -91,7 +91,7 @@ export interface Host {
 /** What a user should hear of. */
 export type Notice =
   | { readonly kind: 'no log'; readonly isOutdated: boolean }
-  | { readonly kind: 'unwatched'; readonly tables: readonly string[] }
+  | { readonly kind: 'unwatched'; readonly table: string }
   | { readonly kind: 'failed' | 'no parser'; readonly error: Error }
   /** Hits have needed checks for a while, because of other processes. */
   | { readonly kind: 'untold' }

@@ -102,8 +102,11 @@ export interface Server {
   /** The facts and the survey are of one instant. */
   facts(questions: readonly Question[], names: readonly Watched[]): Promise<{ facts: unknown[]; survey: Survey }>
   probe(probes: readonly Probe[]): Promise<{ found: Found; spans: readonly Span[] }[]>
-  /** Brings the triggers of these tables up to date, if it may and at once, and removes what no table uses. Gives the number that it has changed. */
-  mend(tables: readonly Pick<RelationFacts, 'schema' | 'name'>[]): Promise<number>
+  /**
+   * Brings the triggers of these tables up to date, if it may, and removes what no table uses. Gives the number that it
+   * has changed, or nothing if a lock was in its way.
+   */
+  mend(tables: readonly Pick<RelationFacts, 'schema' | 'name'>[]): Promise<number | undefined>
   /** The next call opens a new connection. */
   hangUp(): Promise<void>
 }

@@ -10,8 +10,8 @@ const LAST_PAUSE_MS = 64_000
 export interface Keeper {
   /** Some of these may have been changed, so their facts must be read again. */
   mended(tables: readonly RelationFacts[]): void
-  /** These lack their triggers, and may go on lacking them. */
-  failed(tables: readonly string[]): void
+  /** It lacks its triggers, and may go on lacking them. */
+  failed(table: string): void
 }
 
 export class Upkeep {
@@ -19,6 +19,7 @@ export class Upkeep {
   readonly #server: Server
   readonly #keeper: Keeper
   readonly #tables = new Map<string, RelationFacts>()
+  /** The tables that an attempt which no lock held up has left as they were. */
   readonly #tried = new Set<string>()
   #timer: Timer | undefined
   #pauseMs = FIRST_PAUSE_MS
@@ -37,6 +38,7 @@ export class Upkeep {
       this.#tried.delete(name)
       return
     }
+    if (!table.triggers && this.#tried.has(name)) this.#keeper.failed(name)
     this.#tables.set(name, table)
     this.schedule()
   }
@@ -57,25 +59,18 @@ export class Upkeep {
     const tables = [...this.#tables]
     this.#timer = undefined
     const changed = await this.#server.mend(tables.map(([, table]) => table)).catch(() => undefined)
-    if (changed) {
-      // It does not say which it has changed, so a retry could report one of those.
-      for (const [name] of tables) this.#tables.delete(name)
-      this.#keeper.mended(tables.map(([, table]) => table))
-    } else if (changed === 0) this.#noteUnchanged(tables.filter(([, table]) => !table.triggers))
     this.#pauseMs *= 2
-    if (this.#pauseMs > LAST_PAUSE_MS) this.#tables.clear()
-    else if (this.#tables.size > 0) this.#timer ??= this.#runtime.timer(this.#pauseMs, () => void this.#mend())
-  }
-
-  /** Another process may have given them their triggers, so a table is reported only if it lacks them when read again. */
-  #noteUnchanged(tables: readonly [string, RelationFacts][]): void {
-    const unconfirmed = tables.filter(([name]) => !this.#tried.has(name))
-    this.#keeper.failed(tables.map(([name]) => name).filter((name) => this.#tried.has(name)))
-    for (const [name] of unconfirmed) {
+    const isLast = this.#pauseMs > LAST_PAUSE_MS
+    const isFinal = changed === 0 || isLast
+    // It does not say which it has changed, and another process may have come first: only new facts can tell.
+    const outdated = tables.filter(([name, table]) => changed || (isFinal && !table.triggers && !this.#tried.has(name)))
+    for (const [name] of outdated) {
       this.#tables.delete(name)
-      this.#tried.add(name)
+      if (!changed) this.#tried.add(name)
     }
-    this.#keeper.mended(unconfirmed.map(([, table]) => table))
+    this.#keeper.mended(outdated.map(([, table]) => table))
+    if (isLast) this.#tables.clear()
+    else if (this.#tables.size > 0) this.#timer ??= this.#runtime.timer(this.#pauseMs, () => void this.#mend())
   }
 }
 

@@ -18,7 +18,8 @@ export const turnOf = (schema: string): string => `hashtext('${schema}')`
 export const mendFunction = (schema: string): string => `
 -- After an install that named no tables, it does for these what another install would, as far as the caller owns them.
 -- It takes JSON with the schema and name of each, which may be a partition, a view or nothing, and gives the number that
--- it has changed. A table whose trigger someone has disabled is left so. It never fails.
+-- it has changed, or NULL if it changed none and a lock was in its way. A table whose trigger someone has disabled is
+-- left so. It never fails.
 CREATE OR REPLACE FUNCTION ${schema}.mend(names text) RETURNS int
 LANGUAGE plpgsql ${SAFELY} SET jit = off SET enable_seqscan = off SET lock_timeout = ${LOCK_TIMEOUT_MS} AS $body$
 DECLARE
@@ -32,9 +33,10 @@ DECLARE
     WHERE tgparentid = 0 AND ${isOwnTrigger(schema)} AND (pronamespace <> relnamespace OR proowner <> relowner));
   target regclass;
   changed int := 0;
+  was_held_up boolean := false;
 BEGIN
-  IF NOT pg_try_advisory_xact_lock(${turnOf(schema)})
-    OR NOT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE') THEN RETURN 0; END IF;
+  IF NOT pg_try_advisory_xact_lock(${turnOf(schema)}) THEN RETURN NULL; END IF;
+  IF NOT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE') THEN RETURN 0; END IF;
   FOR target IN
     SELECT c.oid FROM (
       SELECT DISTINCT coalesce(pg_partition_root(id), id)::oid FROM unnest(tables) asked, unnest(
@@ -52,7 +54,7 @@ BEGIN
       ELSE greatest(1, least(${LOCK_TIMEOUT_MS}, date_part('epoch', patience_ends - clock_timestamp()) * 1000))::int END::text, true);
     BEGIN
       changed := changed + ${schema}.watch_table(target, true)::int;
-    EXCEPTION WHEN OTHERS THEN NULL;
+    EXCEPTION WHEN lock_not_available THEN was_held_up := true; WHEN OTHERS THEN NULL;
     END;
     EXIT WHEN changed > 0 AND clock_timestamp() > deadline;
   END LOOP;
@@ -62,6 +64,6 @@ BEGIN
     PERFORM ${schema}.sweep();
   EXCEPTION WHEN OTHERS THEN NULL;
   END;
-  RETURN changed;
-EXCEPTION WHEN OTHERS THEN RETURN 0;
+  RETURN CASE WHEN changed > 0 OR NOT was_held_up THEN changed END;
+EXCEPTION WHEN lock_not_available THEN RETURN NULL; WHEN OTHERS THEN RETURN 0;
 END $body$;`

@@ -141,9 +141,10 @@ export class PostgresServer implements Server {
     return probes.map((probe, index) => readProbe(probe, rows[index][0] as string))
   }
 
-  async mend(tables: Parameters<Server['mend']>[0]): Promise<number> {
+  async mend(tables: Parameters<Server['mend']>[0]): Promise<number | undefined> {
     const names = JSON.stringify(tables.map(({ schema, name }) => ({ schema, name })))
-    return Number((await this.#ask(`SELECT ${this.#schema}.mend(${quoteText(names)})`))[0][0])
+    const [[changed]] = await this.#ask(`SELECT ${this.#schema}.mend(${quoteText(names)})`)
+    return changed === null ? undefined : Number(changed)
   }
 
   async hangUp(): Promise<void> {

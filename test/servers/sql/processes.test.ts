@@ -2,7 +2,9 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
+import pg from 'pg'
 import { cachedPg, installTriggers } from '../../../src/sql/index.ts'
+import { schemaOf } from '../../../src/sql/names.ts'
 import { startProxy } from '../../support/proxy.ts'
 import { until } from '../../support/wait.ts'
 import { BLOG, startStages, total } from './stage.ts'
@@ -235,3 +237,26 @@ test('processes that both find a new table give it its trigger, and neither asks
   await Promise.all(both.map((one) => until(() => hits(one))))
   assert.deepEqual(errors, [])
 })
+
+for (const [holder, lock] of [
+  ['another process that changes triggers', (name) => `SELECT pg_advisory_xact_lock(hashtext('${schemaOf(name)}'))`],
+  ['a migration', () => 'LOCK later IN SHARE UPDATE EXCLUSIVE MODE'],
+])
+  test(`a new table gets its trigger after a wait for ${holder}, and nobody asks for an install`, async (t) => {
+    const { start, name, url, cleanUp } = await database(t)
+    const errors = []
+    const { pool, driver, warm } = start({ onError: (error) => errors.push(error.message) })
+    await warm()
+    await pool.query('CREATE TABLE later (id int PRIMARY KEY)')
+    const other = new pg.Client(url)
+    await other.connect()
+    cleanUp(() => other.end())
+    await other.query(`BEGIN; ${lock(name)}`)
+    const hits = async (before = total(driver, 'hits')) =>
+      (await pool.query('TABLE later')) && total(driver, 'hits') > before
+    // Two attempts fall into this time.
+    for (let read = 0; read < 35; read++) assert.equal(await sleep(100).then(() => hits()), false)
+    await other.query('COMMIT')
+    await until(() => hits())
+    assert.deepEqual(errors, [])
+  })
