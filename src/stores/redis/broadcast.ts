@@ -13,9 +13,8 @@ export function redisBroadcast(server: Server, self: string, receive: (text: str
     await server.prepare()
     await server.findNodes()
     if (isClosed) return
-    const key = server.keys.log(0)
-    const all = `${key}.${server.router.database}.all`
-    subscriber = server.router.connectionFor(key)?.duplicate(() => {
+    const all = `${server.keys.logs[0]}.${server.router.database}.all`
+    subscriber = server.nodeOf(0)?.connection.duplicate(() => {
       channel = undefined
     })
     await subscriber?.subscribe([all, `${all}:${self}`], (message) => receive(message.toString()))
@@ -26,7 +25,7 @@ export function redisBroadcast(server: Server, self: string, receive: (text: str
 
   return {
     send(to, text) {
-      if (channel && !isClosed) server.publish(0, to ? `${channel}:${to}` : channel, text)
+      if (channel && !isClosed) server.nodeOf(0)?.publish(to ? `${channel}:${to}` : channel, text)
     },
     close() {
       isClosed = true

@@ -1,8 +1,10 @@
 /** Reads, leases and fills: how each is put to Redis, and how its reply is read. */
+import { performance } from 'node:perf_hooks'
 import type {
   EntryRef,
   EntryStore,
   Fill,
+  Reply as Found,
   Lease,
   LeaseRequest,
   LeaseResult,
@@ -22,44 +24,55 @@ import {
   TOKEN_AT,
   VALUE,
 } from './format.ts'
+import { type LayoutCheck, withoutVersions } from './layout-check.ts'
 import { ACQUIRE, FILL, RENEW } from './lua/leases.ts'
 import type { Call, Reply } from './node.ts'
 import type { Server } from './server.ts'
 
-export function redisEntries(server: Server): Omit<EntryStore, 'invalidate'> {
+export function redisEntries(server: Server, layout: LayoutCheck): Omit<EntryStore, 'invalidate'> {
   const { router, stem } = server
+  const keysOf = (refs: readonly EntryRef[]): string[] => refs.map(({ key }) => stem + key)
 
-  function keysOf(refs: readonly EntryRef[], tags: readonly string[] = []): string[] {
-    const all = refs.map(({ key }) => stem + key)
-    for (const tag of tags) all.push(server.keys.version(tag))
+  /** On one server, versions travel with the entries. */
+  function keysWithVersions(refs: readonly EntryRef[], tags: readonly string[]): string[] {
+    const all = keysOf(refs)
+    for (const tag of tags) all.push(server.keys.stems[0] + tag)
     return all
   }
 
-  /** On a sharded store, versions travel apart from the entries. */
-  async function withVersions<R>(
-    finding: Promise<R[]>,
-    tags: readonly string[],
-  ): Promise<{ results: R[]; versions: Version[] }> {
-    const reading = server.bySlot(tags, keysOf([], tags), readCall, (reply, own) => versionsIn(reply, own, 0))
+  async function withVersionsApart<R>(finding: Promise<R[]>, tags: readonly string[]): Promise<Found<R>> {
+    const keys = tags.map((tag) => server.keys.version(tag))
+    const reading = server.bySlot(tags, keys, readCall, (reply, own) => versionsIn(reply, own, 0))
     const [results, versions] = await Promise.all([finding, reading])
     return { results, versions }
   }
 
+  const checked = <R>(finding: Promise<Found<R>>): Promise<Found<R>> =>
+    performance.now() < layout.dueAt ? finding : layout.checked(finding, withoutVersions)
+
   return {
-    async read(wanted, tags) {
+    read(wanted, tags) {
       if (server.keys.layout.isSharded)
-        return withVersions(server.bySlot(wanted, keysOf(wanted), readCall, valuesIn), tags)
-      const reply = await router.runOne(readCall(wanted, keysOf(wanted, tags)))
-      return { results: valuesIn(reply, wanted), versions: versionsIn(reply, tags, wanted.length) }
+        return checked(withVersionsApart(server.bySlot(wanted, keysOf(wanted), readCall, valuesIn), tags))
+      const finding = router.runOne(readCall(wanted, keysWithVersions(wanted, tags))).then((reply) => ({
+        results: valuesIn(reply, wanted),
+        versions: versionsIn(reply, tags, wanted.length),
+      }))
+      return checked(finding)
     },
 
-    async acquire(wanted, tags, terms) {
+    acquire(wanted, tags, terms) {
       const toCall = (group: readonly LeaseRequest[], keys: readonly string[]): Call => acquireCall(group, keys, terms)
       if (server.keys.layout.isSharded)
-        return withVersions(server.bySlot(wanted, keysOf(wanted), toCall, leasesIn), tags)
-      const reply = await router.runOne(toCall(wanted, [...keysOf(wanted, tags), server.keys.log(0)]))
-      const position = readPosition((reply.value as Buffer[])[2 + tags.length], reply.stamp)
-      return { results: leasesIn(reply, wanted, 3 + tags.length), versions: versionsIn(reply, tags, 2), position }
+        return checked(withVersionsApart(server.bySlot(wanted, keysOf(wanted), toCall, leasesIn), tags))
+      const finding = router
+        .runOne(toCall(wanted, [...keysWithVersions(wanted, tags), server.keys.logs[0]]))
+        .then((reply) => ({
+          results: leasesIn(reply, wanted, 3 + tags.length),
+          versions: versionsIn(reply, tags, 2),
+          position: readPosition((reply.value as Buffer[])[2 + tags.length], reply.stamp),
+        }))
+      return checked(finding)
     },
 
     async renew(leases, leaseMs) {

@@ -1,11 +1,11 @@
 import type { Store, WholeSession } from '../../contract/store.ts'
-import { Announcer } from './announcer.ts'
+import { redisAnnouncer } from './announcer.ts'
 import { redisBroadcast } from './broadcast.ts'
 import { recognize } from './clients/index.ts'
 import type { Client } from './clients/types.ts'
 import { redisCounters } from './counters.ts'
 import { redisEntries } from './entries.ts'
-import { withLayoutCheck } from './layout-check.ts'
+import { layoutCheck } from './layout-check.ts'
 import { COLLECT, POST } from './lua/reports.ts'
 import { redisNearBus } from './near-bus.ts'
 import { Server } from './server.ts'
@@ -37,16 +37,15 @@ export function redisStore(client: RedisClient): Store {
 
 function openSession(client: Client, prefix: string, report: (error: Error) => void): WholeSession {
   const server = new Server(client, `${client.keyPrefix}${prefix}:`)
-  const { invalidate, announce } = new Announcer(server)
-  const bus = redisNearBus(server)
+  const check = layoutCheck(server, report)
+  const bus = redisNearBus(server, check)
   const reports = `${server.stem}#reports`
-  const session: WholeSession = {
-    ...redisEntries(server),
-    ...redisTags(server),
+  return {
+    ...redisEntries(server, check),
+    ...redisTags(server, check),
+    ...redisAnnouncer(server),
     ...redisCounters(server, client.keyPrefix),
     ...bus,
-    invalidate,
-    announce,
     openBroadcast: (self, receive) => redisBroadcast(server, self, receive),
     post: (author, data) => server.onKey(POST, reports, [author, data]),
     collect: () => server.onKey(COLLECT, reports, []),
@@ -57,5 +56,4 @@ function openSession(client: Client, prefix: string, report: (error: Error) => v
       server.router.close()
     },
   }
-  return withLayoutCheck(session, server, report)
 }

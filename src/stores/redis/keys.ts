@@ -27,8 +27,6 @@ const BRACES = /[{}%]/g
 
 const positionOf = (slot: number): number => ((slot + 0.5) * PARTITIONS) / SLOTS
 
-let anchors: string[] | undefined
-
 /** For each partition, the first short text whose slot is in the middle of its range. Part of the stored format. */
 function findAnchors(): string[] {
   const found: string[] = []
@@ -45,32 +43,30 @@ export class Keys {
   readonly layout: Layout
   /** What starts an entry's key. */
   readonly stem: string
-  /** By partition, what starts its keys. */
-  readonly #stems: string[]
+  /** By partition, what starts its keys. On one server, a tag follows that as it is. */
+  readonly stems: readonly string[]
+  /** By partition. */
+  readonly logs: readonly string[]
   readonly #slots = new Map<string, number>()
 
   /** The router must know whether it is sharded. */
   constructor(router: Router, stem: string) {
     this.stem = stem
-    if (!router.isSharded) {
-      this.#stems = [`${stem}#`]
-      this.layout = ONE_SERVER
-      return
-    }
-    anchors ??= findAnchors()
-    this.#stems = anchors.map((anchor) => `${stem}#{${anchor}}`)
-    const slots = this.#stems.map((own) => slotOf(own))
-    this.layout = {
+    this.stems = router.isSharded ? findAnchors().map((anchor) => `${stem}#{${anchor}}`) : [`${stem}#`]
+    this.logs = this.stems.map((own) => `${own}log`)
+    const slots = this.stems.map((own) => slotOf(own))
+    const sharded: Layout = {
       partitions: PARTITIONS,
       isSharded: true,
-      partitionOfEntry: (key) => Math.floor(positionOf(this.slotOfEntry(key))),
-      shardOfEntry: (key) => router.shardOf(this.slotOfEntry(key)),
+      partitionOfEntry: (key) => Math.floor(positionOf(this.#slotOfEntry(key))),
+      shardOfEntry: (key) => router.shardOf(this.#slotOfEntry(key)),
       shardOfPartition: (partition) => router.shardOf(slots[partition]),
     }
+    this.layout = router.isSharded ? sharded : ONE_SERVER
   }
 
   /** Remembered, since one read asks several times. */
-  slotOfEntry(key: string): number {
+  #slotOfEntry(key: string): number {
     let slot = this.#slots.get(key)
     if (slot === undefined) {
       if (this.#slots.size >= MAX_REMEMBERED_SLOTS) this.#slots.clear()
@@ -80,13 +76,9 @@ export class Keys {
     return slot
   }
 
-  log(partition: number): string {
-    return `${this.#stems[partition]}log`
-  }
-
   /** Some services take a key's last braces for its hash tag. */
   version(tag: string): string {
-    if (!this.layout.isSharded) return this.#stems[0] + tag
-    return this.#stems[partitionOf(this.layout, tag)] + tag.replace(BRACES, encodeURIComponent)
+    if (!this.layout.isSharded) return this.stems[0] + tag
+    return this.stems[partitionOf(this.layout, tag)] + tag.replace(BRACES, encodeURIComponent)
   }
 }

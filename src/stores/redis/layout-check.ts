@@ -6,8 +6,7 @@
 import { performance } from 'node:perf_hooks'
 import { UnstaleError } from '../../base/errors.ts'
 import { sleep } from '../../base/real-timers.ts'
-import type { WholeSession } from '../../contract/store.ts'
-import type { LogPage, Version } from '../../contract/tags.ts'
+import type { Version } from '../../contract/tags.ts'
 import { ignore } from './clients/types.ts'
 import { vitalScript } from './lua/script.ts'
 import type { Server } from './server.ts'
@@ -25,12 +24,20 @@ return text or '${LAYOUT}'
 `)
 
 /** Under a later layout, no tag has a version and no log or near lease continues, so nothing is served or stored. */
-export function withLayoutCheck(session: WholeSession, server: Server, report: (error: Error) => void): WholeSession {
+export interface LayoutCheck {
+  /** A call that is made before this time needs no check. */
+  dueAt: number
+  /** Gives the call's reply, or under a later layout what `disown` makes of it. */
+  checked<R>(call: Promise<R>, disown: (reply: R) => R): Promise<R>
+}
+
+export function layoutCheck(server: Server, report: (error: Error) => void): LayoutCheck {
   const { stem } = server
   let isLater = false
   let askedAt = Number.NEGATIVE_INFINITY
   let trustedUntil = Number.NEGATIVE_INFINITY
   let looking = Promise.resolve()
+  const check: LayoutCheck = { dueAt: Number.NEGATIVE_INFINITY, checked }
 
   async function readLayout(key: string, sentAt: number): Promise<void> {
     const layout = Number.parseInt(String(await server.onKey(READ_LAYOUT, key, [])), 10)
@@ -59,22 +66,14 @@ export function withLayoutCheck(session: WholeSession, server: Server, report: (
         askedAt = Number.NEGATIVE_INFINITY
       })
     }
+    if (!isLater) check.dueAt = Math.min(askedAt + TRUST_MS / 2, trustedUntil)
     if (now < trustedUntil) return isLater ? call.then(disown) : call
     return Promise.all([call, looking]).then(([reply]) => (isLater ? disown(reply) : reply))
   }
 
-  return {
-    ...session,
-    read: (wanted, tags) => checked(session.read(wanted, tags), withoutVersions),
-    acquire: (wanted, tags, options) => checked(session.acquire(wanted, tags, options), withoutVersions),
-    pin: (partition, pins, since) => checked(session.pin(partition, pins, since), withoutVersions),
-    journal: (partition, journal, since) => checked(session.journal(partition, journal, since), withoutEpoch),
-    hold: (...given) => checked(session.hold(...given), (holding) => ({ ...holding, leaseId: Number.NaN })),
-  }
+  return check
 }
 
-function withoutVersions<R extends { readonly versions: readonly Version[] }>(reply: R): R {
+export function withoutVersions<R extends { readonly versions: readonly Version[] }>(reply: R): R {
   return { ...reply, versions: reply.versions.map(() => 0) }
 }
-
-const withoutEpoch = (page: LogPage): LogPage => ({ ...page, epoch: Number.NaN })

@@ -1,8 +1,10 @@
 import { performance } from 'node:perf_hooks'
 import { sleep } from '../../base/real-timers.ts'
 import { NEAR_LEASE_MS, type Receipt } from '../../contract/near.ts'
+import { ignore } from './clients/types.ts'
 import { infoField } from './info.ts'
-import type { Router } from './router.ts'
+import { PIN } from './lua/log.ts'
+import type { Server } from './server.ts'
 
 /** A frozen shard gives no proof, and must not hold up a write to another. */
 const PATIENCE_MS = 250
@@ -11,35 +13,30 @@ const PATIENCE_MS = 250
  * Writers wait out the first lease of a new log, in case a lost one had holders. Where nobody uses a near cache, the
  * servers can often prove that needless: a holder subscribes before it takes a lease, and they count subscriptions.
  */
-export class LostHolders {
-  readonly #router: Router
-  #hasSeenHolders = false
+export function lostHolders(server: Server): (receipt: Receipt) => Receipt | Promise<Receipt> {
+  let hasSeenHolders = false
   /** By partition. */
-  readonly #proofs: { readonly epoch: number; readonly isProven: Promise<unknown> }[] = []
+  const proofs: { readonly epoch: number; readonly isProven: Promise<unknown> }[] = []
+  const proveNone = async (): Promise<boolean> =>
+    !hasSeenHolders &&
+    (await server.router.infoOfAll('server', 'replication', 'commandstats')).every(hasNeverHadHolders)
 
-  constructor(router: Router) {
-    this.#router = router
-  }
-
-  note({ holders }: Receipt): void {
-    this.#hasSeenHolders ||= holders.length > 0
-  }
-
-  async review(receipt: Receipt): Promise<Receipt> {
+  async function shortenWait(receipt: Receipt): Promise<Receipt> {
     const { partition, epoch, unknownHoldersMs } = receipt
-    if (this.#hasSeenHolders) return receipt
+    // Each new log has its first second, so let them all have it at once.
+    for (const other of proofs.length === 0 ? server.keys.logs.keys() : [])
+      if (other !== partition) server.onLog(PIN, other, ['0', '0']).catch(ignore)
     const askedAt = performance.now()
-    if (this.#proofs[partition]?.epoch !== epoch)
-      this.#proofs[partition] = { epoch, isProven: Promise.race([this.#proveNone(), sleep(PATIENCE_MS, false)]) }
-    const isProven = (await this.#proofs[partition].isProven) === true
-    return {
-      ...receipt,
-      unknownHoldersMs: isProven ? 0 : Math.max(0, unknownHoldersMs - (performance.now() - askedAt)),
-    }
+    if (proofs[partition]?.epoch !== epoch)
+      proofs[partition] = { epoch, isProven: Promise.race([proveNone(), sleep(PATIENCE_MS, false)]) }
+    const isProven = (await proofs[partition].isProven) === true && !hasSeenHolders
+    const leftMs = Math.max(0, unknownHoldersMs - (performance.now() - askedAt))
+    return { ...receipt, unknownHoldersMs: isProven ? 0 : leftMs }
   }
 
-  async #proveNone(): Promise<boolean> {
-    return (await this.#router.infoOfAll('server', 'replication', 'commandstats')).every(hasNeverHadHolders)
+  return (receipt) => {
+    hasSeenHolders ||= receipt.holders.length > 0
+    return receipt.unknownHoldersMs > 0 ? shortenWait(receipt) : receipt
   }
 }
 

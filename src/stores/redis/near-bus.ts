@@ -1,7 +1,8 @@
 import { readF64 } from '../../base/bytes.ts'
 import { shared } from '../../base/node-runtime.ts'
-import type { NearBus } from '../../contract/near.ts'
+import type { Holding, NearBus } from '../../contract/near.ts'
 import { type Command, ignore } from './clients/types.ts'
+import type { LayoutCheck } from './layout-check.ts'
 import { HOLD, LEAVE } from './lua/holders.ts'
 import { acknowledgementText, deliver } from './notices.ts'
 import type { Server } from './server.ts'
@@ -19,7 +20,7 @@ const farewells = (): Set<() => void> =>
     return all
   })
 
-export function redisNearBus(server: Server): NearBus & { close(): void } {
+export function redisNearBus(server: Server, { checked }: LayoutCheck): NearBus & { close(): void } {
   /** By shard. */
   const subscriptions = new Map<string, { stop: () => void }>()
   /** By partition, the command that gives its lease back. */
@@ -31,13 +32,15 @@ export function redisNearBus(server: Server): NearBus & { close(): void } {
     subscription?.stop()
   }
 
+  async function hold(partition: number, holder: string, serial: number, interests: Buffer): Promise<Holding> {
+    const { value, stamp } = await server.onLog(HOLD, partition, [holder, `${serial}`, interests])
+    returns.set(partition, ['eval', LEAVE.source, '1', server.keys.logs[partition], stamp, holder, LAST_SERIAL])
+    const [epoch, sequence, leaseId, at, now] = [0, 8, 16, 24, 32].map((offset) => readF64(value as Buffer, offset))
+    return { epoch, sequence, leaseId, position: { epoch, at }, now }
+  }
+
   return {
-    async hold(partition, holder, serial, interests) {
-      const { value, stamp } = await server.onLog(HOLD, partition, [holder, `${serial}`, interests])
-      returns.set(partition, ['eval', LEAVE.source, '1', server.keys.log(partition), stamp, holder, LAST_SERIAL])
-      const [epoch, sequence, leaseId, at, now] = [0, 8, 16, 24, 32].map((offset) => readF64(value as Buffer, offset))
-      return { epoch, sequence, leaseId, position: { epoch, at }, now }
-    },
+    hold: (...given) => checked(hold(...given), (holding) => ({ ...holding, leaseId: Number.NaN })),
 
     async leave(partition, holder, serial) {
       await server.onLog(LEAVE, partition, [holder, `${serial}`])
@@ -53,7 +56,7 @@ export function redisNearBus(server: Server): NearBus & { close(): void } {
       const partitions = [...Array(layout.partitions).keys()].filter((one) => layout.shardOfPartition(one) === shard)
       const reach = partitions.length > 0 && (await server.findChannels(partitions[0]))
       if (reach === 'nowhere') throw new Error('Its scripts may not PUBLISH, so no near copies are held')
-      const connection = reach && server.router.connectionFor(server.keys.log(partitions[0]))
+      const connection = reach && server.nodeOf(partitions[0])?.connection
       // The shard's partitions have moved, or the client has just learned where they are.
       if (!connection || subscriptions.get(shard) !== own) return listener.onLost?.()
       const subscriber = connection.duplicate(() => subscriptions.get(shard) === own && listener.onLost?.())
@@ -76,7 +79,7 @@ export function redisNearBus(server: Server): NearBus & { close(): void } {
 
     stopListening,
     acknowledge: (writer, ack) =>
-      server.publish(ack.partition, `${server.channels[ack.partition]}:${writer}`, acknowledgementText(ack)),
+      server.nodeOf(ack.partition)?.publish(`${server.channels[ack.partition]}:${writer}`, acknowledgementText(ack)),
     close: () => [...subscriptions.keys()].forEach(stopListening),
   }
 }

@@ -1,14 +1,14 @@
 import { performance } from 'node:perf_hooks'
 import { sleep } from '../../base/real-timers.ts'
 import { oneAtATime } from '../../base/waits.ts'
-import { ask, type Command, type Connection, ignore, orError } from './clients/types.ts'
+import { ask, type Command, type Connection, ignore, orError, type SentinelAccess } from './clients/types.ts'
 import { STAMP_BYTES } from './format.ts'
 import { hasCode, infoField, isRedirection, isWithheld, refusesFlags } from './info.ts'
 import { plainScript, type Script } from './lua/script.ts'
 import { OwnedSlots } from './owned-slots.ts'
 import { whoAnswersReads } from './plain-reads.ts'
-import { ScriptStamp } from './script-stamp.ts'
-import type { SentinelLease } from './sentinel.ts'
+import { establishStamp } from './script-stamp.ts'
+import { SentinelLease } from './sentinel.ts'
 
 /**
  * How long a node's word that it is the primary holds. No failover is this quick, even behind an address and a
@@ -28,7 +28,6 @@ const CATCH_UP_MS = 100
 /** A command of this many arguments is worth a write of its own. */
 const LARGE_COMMAND = 32
 const MAX_ATTEMPTS = 4
-const RESOLVED = Promise.resolve()
 const ASKING: Command = ['asking']
 const INFO: Command = ['info', 'replication']
 const NODES: Command = ['cluster', 'nodes']
@@ -41,8 +40,6 @@ export interface Call {
   readonly keys: readonly string[]
   /** What follows the stamp. */
   readonly args?: Command | ((stamp: string) => Command)
-  /** Rejects with `TRYAGAIN` at once, where a migrating slot holds only some of the keys, in place of retrying. */
-  readonly failsOnTryAgain?: boolean
 }
 
 /** What a primary answered, and under which stamp. */
@@ -56,10 +53,9 @@ export interface Reply {
 /** One server. Lets a reply count only if the server was the same primary before and after giving it. */
 export class RedisNode {
   readonly connection: Connection
-  readonly #sentinel: SentinelLease | undefined
+  readonly sentinel: SentinelLease | undefined
   readonly #slots: OwnedSlots | undefined
   readonly #keyStem: string
-  readonly #scriptStamp: ScriptStamp
   /** The first is the one that last worked. Some services allow `TIME` only in a script. */
   #clockCommands: Command[]
   /** The one that the client had selected when the cache began. */
@@ -67,6 +63,11 @@ export class RedisNode {
   #stamp: string | undefined
   /** Its reply shows whether the stamp still counts. */
   #check = INFO
+  /** The reply that last confirmed the stamp. Most are the same again, and need no parsing. */
+  #proof = ''
+  /** The marker that the stamp last rested on, and the one that did when the server was last seen as a replica. */
+  #marker: string | undefined
+  #distrustedMarker: string | undefined
   #identifiedAt = Number.NEGATIVE_INFINITY
   #readsAnsweredBy: 'primary' | 'replica' | 'unknown' = 'unknown'
   #refusesFlags = false
@@ -82,22 +83,24 @@ export class RedisNode {
   readonly #loading = new Set<Script | undefined>()
   #catchingUp: Promise<void> | undefined
 
-  constructor(connection: Connection, keyStem: string, sentinel: SentinelLease | undefined, isInCluster: boolean) {
+  constructor(connection: Connection, keyStem: string, sentinel: SentinelAccess | undefined, isInCluster: boolean) {
     this.connection = connection
-    this.#sentinel = sentinel
+    this.sentinel = sentinel && new SentinelLease(sentinel, connection, () => this.#redial())
     this.#slots = isInCluster ? new OwnedSlots() : undefined
     this.#keyStem = keyStem
-    this.#scriptStamp = new ScriptStamp(connection, keyStem, this.#slots)
     this.#clockCommands = [['time'], ['eval', "return redis.call('TIME')", '1', `${keyStem}clock`]]
   }
 
-  /** The reply may be an error. On Cluster, `isImporting` says that the keys' slot is migrating to this node. */
-  async run(call: Call, slot = 0, isImporting = false, lacksScript = false): Promise<Reply> {
+  /**
+   * On Cluster the reply may be an error, which the router follows, and `isImporting` says that the keys' slot is
+   * migrating to this node. Elsewhere an error rejects.
+   */
+  readonly run = async (call: Call, slot = 0, isImporting = false, lacksScript = false): Promise<Reply> => {
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       if (this.#stamp === undefined) await this.#identify()
       const stamp = this.#stampFor(isImporting)
       if (stamp === undefined) continue
-      if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
+      if (this.sentinel?.covers(stamp) === false) await this.sentinel.renew(stamp)
 
       const sentAt = performance.now()
       const script = this.#scriptOf(call)
@@ -106,20 +109,24 @@ export class RedisNode {
       if (!isImporting && this.#slots?.lacks(slot)) this.#sampledAt = Number.NEGATIVE_INFINITY
       const value = await this.#send(commandOf(call, script, stamp, withSource), isImporting)
       if (this.#stampFor(isImporting) !== stamp) continue
-      if (this.#sentinel?.covers(stamp) === false) await this.#sentinel.renew(stamp)
+      if (this.sentinel?.covers(stamp) === false) await this.sentinel.renew(stamp)
+      const reply = { value, stamp, now: sentAt + this.#clockOffset }
+      if (!(value instanceof Error)) return reply
 
       // The server may refuse a script before it begins: for want of its source or of memory, or for its flags.
       if (hasCode(value, 'NOSCRIPT') && !withSource) return this.run(call, slot, isImporting, true)
       if (hasCode(value, 'OOM') && call.script?.whenFull)
         return this.run({ ...call, script: call.script.whenFull }, slot, isImporting)
-      if (!refusesFlags(value) || !script?.withoutFlags) return { value, stamp, now: sentAt + this.#clockOffset }
-      this.#refusesFlags = true
+      if (refusesFlags(value) && script?.withoutFlags) this.#refusesFlags = true
+      else if (this.#slots) return reply
+      else throw value
     }
     throw new Error('The Redis primary keeps changing')
   }
 
-  /** For a command whose reply does not matter. */
-  post(command: Command): void {
+  /** Never throws. */
+  publish(channel: string, text: string): void {
+    const command = ['publish', channel, text]
     const sent = this.#stamp === undefined ? ask(this.connection, command) : this.#send(command, false)
     sent.catch(ignore)
   }
@@ -128,15 +135,9 @@ export class RedisNode {
     const commands = this.#batch?.commands ?? []
     if (isImporting) commands.push(ASKING)
     const at = commands.push(command) - 1
-    if (!this.#batch && command.length > LARGE_COMMAND) return this.#flush(commands).then((replies) => replies[at])
-    this.#batch ??= { commands, replies: RESOLVED.then(() => this.#flush(commands)) }
-    return this.#batch.replies.then((replies) => replies[at])
-  }
-
-  #flush(commands: Command[]): Promise<unknown[]> {
-    this.#batch = undefined
-    if (this.#loading.size > 0) this.#loading.clear()
-    return this.#exchange(commands, performance.now())
+    const isAlone = !this.#batch && command.length > LARGE_COMMAND
+    if (!isAlone) this.#batch ??= { commands, replies: this.#exchange(commands, 'gathering') }
+    return (this.#batch?.replies ?? this.#exchange(commands, 'alone')).then((replies) => replies[at])
   }
 
   #scriptOf({ script }: Call): Script | undefined {
@@ -149,7 +150,14 @@ export class RedisNode {
   }
 
   /** Sends the commands, with whichever of the node's checks are due behind them. */
-  async #exchange(commands: Command[], sentAt: number, isIdentifying = false): Promise<unknown[]> {
+  async #exchange(commands: Command[], manner: 'gathering' | 'alone' | 'identifying'): Promise<unknown[]> {
+    if (manner === 'gathering') {
+      await undefined
+      this.#batch = undefined
+    }
+    if (this.#loading.size > 0 && !this.#batch) this.#loading.clear()
+    const sentAt = performance.now()
+    const isIdentifying = manner === 'identifying'
     const selected = this.connection.selected?.() ?? this.#database
     // An invalidation that went to another database would leave the old value in ours.
     if (this.#database !== undefined && selected !== this.#database)
@@ -202,27 +210,31 @@ export class RedisNode {
   readonly #identify = oneAtATime(async (): Promise<void> => {
     this.#sampledAt = Number.NEGATIVE_INFINITY
     this.#identifiedAt = performance.now()
-    const [info] = await this.#exchange([INFO], this.#identifiedAt, true)
+    const [info] = await this.#exchange([INFO], 'identifying')
     const replicationId = this.#stampIn(info)
     if (!this.#slots) this.#database ??= this.connection.selected?.() ?? (await this.connection.database())
-    const { stamp, check } = replicationId
-      ? { stamp: replicationId, check: INFO }
-      : await this.#scriptStamp.establish().catch((error) => this.#fail(error))
+    const { stamp, check, marker } = replicationId
+      ? { stamp: replicationId, check: INFO, marker: this.#marker }
+      : await establishStamp(this.connection, this.#keyStem, this.#slots, this.#distrustedMarker).catch(this.#fail)
     if (this.#readsAnsweredBy !== 'replica') {
       // A service that hides its replication id may hide its replicas from the probe too.
       if (!replicationId) this.#readsAnsweredBy = 'unknown'
-      else if (this.#slots || this.#sentinel) this.#readsAnsweredBy = 'primary'
+      else if (this.#slots || this.sentinel) this.#readsAnsweredBy = 'primary'
       else this.#readsAnsweredBy = await whoAnswersReads(this.connection, this.#keyStem)
     }
     this.#stamp = stamp
     this.#check = check
+    this.#marker = marker
+    this.#proof = ''
     this.#confirmedAt = Number.NEGATIVE_INFINITY
     this.#redialPauseMs = FIRST_REDIAL_PAUSE_MS
   })
 
   #confirm(reply: unknown, sentAt: number): void {
+    const text = String(reply)
     // Another server has another clock, so a change starts again from `#identify`.
-    if (this.#stampIn(reply) !== this.#stamp) this.#stamp = undefined
+    if (text !== this.#proof && this.#stampIn(reply) !== this.#stamp) this.#stamp = undefined
+    this.#proof = text
     this.#confirmedAt = sentAt
   }
 
@@ -239,17 +251,18 @@ export class RedisNode {
     return infoField(text, 'master_replid')?.slice(0, STAMP_BYTES)
   }
 
-  #fail(error: Error): never {
-    if (hasCode(error, 'READONLY')) this.#leaveReplica()
+  /** A demoted primary keeps its connections, and its scripts while it takes on another's data. */
+  readonly #fail = (error: Error): never => {
+    if (!hasCode(error, 'READONLY')) throw error
+    this.#stamp = undefined
+    this.#distrustedMarker = this.#marker
+    if (!this.#slots) this.#redial()
     throw error
   }
 
-  /** A demoted primary keeps its connections, while its address may lead to the new one by now. */
-  #leaveReplica(): void {
-    this.#stamp = undefined
-    this.#scriptStamp.distrust()
-    this.#sentinel?.rediscover()
-    if (this.#sentinel || this.#slots || performance.now() < this.#redialAt) return
+  /** The address, or Sentinel, may lead to a new primary by now. */
+  #redial(): void {
+    if (performance.now() < this.#redialAt) return
     this.#redialAt = performance.now() + this.#redialPauseMs
     this.#redialPauseMs = Math.min(2 * this.#redialPauseMs, LAST_REDIAL_PAUSE_MS)
     this.connection.reconnect()

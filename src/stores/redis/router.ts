@@ -2,18 +2,9 @@ import slotOf from 'cluster-key-slot'
 import { getOrAdd } from '../../base/group.ts'
 import { sleep } from '../../base/real-timers.ts'
 import { oneAtATime } from '../../base/waits.ts'
-import {
-  ask,
-  type Client,
-  type ClusterAccess,
-  type Command,
-  type Connection,
-  ignore,
-  memoized,
-} from './clients/types.ts'
+import { ask, type Client, type ClusterAccess, type Connection, ignore, memoized } from './clients/types.ts'
 import { hasCode } from './info.ts'
 import { type Call, RedisNode, type Reply } from './node.ts'
-import { SentinelLease } from './sentinel.ts'
 
 const MAX_REDIRECTIONS = 8
 const REDISCOVERY_WAIT_MS = 250
@@ -24,33 +15,36 @@ export class Router {
   isSharded: boolean | undefined
   /** The number of the selected database. Known once `isSharded` is. */
   database = 0
+  /** Calls made in one turn share a write to each node. Rejects if the reply is an error. */
+  readonly runOne: (call: Call, slot?: number) => Promise<Reply>
   readonly #cluster: ClusterAccess | undefined
   readonly #single: RedisNode | undefined
-  readonly #sentinel: SentinelLease | undefined
   readonly #nodeOf: (connection: Connection) => RedisNode
-  readonly #probeKeys: readonly string[]
+  readonly #keyStem: string
   /** By the address that failed, so that no shard waits for another. */
   readonly #rediscovering = new Map<string, Promise<unknown>>()
 
   constructor(client: Client, keyStem: string) {
-    this.#probeKeys = [`${keyStem}a`, `${keyStem}b`]
+    const { cluster } = client
+    this.#keyStem = keyStem
+    this.#cluster = cluster
     this.#nodeOf = memoized(
-      (connection) => new RedisNode(connection, keyStem, this.#sentinel, this.#cluster !== undefined),
+      (connection) => new RedisNode(connection, keyStem, cluster ? undefined : client.sentinel, !!cluster),
     )
-    if (client.cluster) {
-      this.#cluster = client.cluster
-      this.database = client.cluster.database
+    if (cluster) {
+      this.database = cluster.database
       this.isSharded = true
+      this.runOne = (call, slot = slotOf(call.keys[0])) => this.#route(cluster, call, slot)
     } else {
-      this.#sentinel = client.sentinel && new SentinelLease(client.sentinel, client.connection)
       this.#single = this.#nodeOf(client.connection)
+      this.runOne = this.#single.run
     }
   }
 
   /** Some hosted services are sharded behind one address. Every process asks the same way, so all agree. */
   readonly prepare = oneAtATime(async (): Promise<void> => {
     const { connection } = this.#single as RedisNode
-    const reply = await ask(connection, ['eval', 'return 0', '2', ...this.#probeKeys])
+    const reply = await ask(connection, ['eval', 'return 0', '2', `${this.#keyStem}a`, `${this.#keyStem}b`])
     if (reply instanceof Error && !/CROSSSLOT/.test(reply.message)) throw reply
     // Only now, behind any `SELECT` that the client has queued.
     this.database = await connection.database()
@@ -62,20 +56,10 @@ export class Router {
     return this.#cluster?.addressOf(slot) ?? ''
   }
 
-  /** Calls made in one turn share a write to each node. Rejects if the reply is an error. */
-  runOne(call: Call, slot?: number): Promise<Reply> {
-    if (this.#single) return this.#single.run(call).then(unlessError)
-    return this.#route(this.#cluster as ClusterAccess, call, slot ?? slotOf(call.keys[0]))
-  }
-
   /** Undefined while the client knows of no owner. */
-  connectionFor(key: string): Connection | undefined {
-    return this.#single?.connection ?? this.#cluster?.connectionTo(this.shardOf(slotOf(key)))
-  }
-
-  post(key: string, command: Command): void {
-    const connection = this.connectionFor(key)
-    if (connection) this.#nodeOf(connection).post(command)
+  nodeFor(key: string): RedisNode | undefined {
+    const connection = this.#cluster?.connectionTo(this.shardOf(slotOf(key)))
+    return connection ? this.#nodeOf(connection) : this.#single
   }
 
   /** Each primary's reply to `INFO`, or its error as text. */
@@ -85,7 +69,7 @@ export class Router {
   }
 
   close(): void {
-    this.#sentinel?.close()
+    this.#single?.sentinel?.close()
   }
 
   async #route(cluster: ClusterAccess, call: Call, slot: number): Promise<Reply> {
@@ -99,9 +83,8 @@ export class Router {
       const error = reply?.value as Error | undefined
       importer = error && hasCode(error, 'ASK ') ? cluster.translate(error.message.split(' ')[2]) : undefined
       if (importer) continue
-      const isPassing =
-        hasCode(error, 'MOVED') || hasCode(error, 'READONLY') || (hasCode(error, 'TRYAGAIN') && !call.failsOnTryAgain)
-      if (error && !isPassing) throw error
+      // A migrating slot that holds only some of the keys says `TRYAGAIN`, and only the caller can split the call.
+      if (error && !hasCode(error, 'MOVED') && !hasCode(error, 'READONLY')) throw error
       // The pauses of one renewal after another would keep a process alive that has nothing left to do.
       if (cluster.isClosed()) throw new Error('The client is closed')
       if (hops > 0) await sleep(2 ** hops)
@@ -117,9 +100,4 @@ export class Router {
       return waiting.then(() => this.#rediscovering.delete(address))
     })
   }
-}
-
-function unlessError(reply: Reply): Reply {
-  if (reply.value instanceof Error) throw reply.value
-  return reply
 }

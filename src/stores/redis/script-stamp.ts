@@ -29,60 +29,47 @@ end
 return named == '${name}' and redis.call('HGET', KEYS[1], 'stamp')`)
 
 /**
- * The stamp of a server that gives no replication id.
+ * Gives the stamp of a server that has no replication id, and a command that replies with it for as long as it counts.
  *
  * A key cannot prove that the data is current, since it rolls back with the data. The script cache can, since it is
  * neither saved nor replicated. So the key holds a random stamp and names a script, the marker, that was loaded along
  * with it. The stamp counts while the server still knows that script; otherwise the first process to notice draws
  * another. Processes can therefore come, go and reconnect without emptying the cache.
  */
-export class ScriptStamp {
-  readonly #connection: Connection
-  readonly #keyStem: string
-  readonly #slots: OwnedSlots | undefined
-  #name: string | undefined
-  #distrustedName: string | undefined
-
-  constructor(connection: Connection, keyStem: string, slots: OwnedSlots | undefined) {
-    this.#connection = connection
-    this.#keyStem = keyStem
-    this.#slots = slots
-  }
-
-  /** Gives the stamp, and a command that replies with it for as long as it counts. */
-  async establish(): Promise<{ stamp: string; check: Command }> {
-    for (let race = 0; race < MAX_RACES; race++) {
-      const { key, named } = await this.#findKey()
-      const checkOf = (name: string): Command => ['evalsha', markerScript(name).sha, '1', key]
-      let name = named
-      let reply = named && named !== this.#distrustedName ? await ask(this.#connection, checkOf(named)) : undefined
-      if (reply === undefined || hasCode(reply, 'NOSCRIPT')) {
-        name = randomBytes(12).toString('hex')
-        reply = await ask(this.#connection, ['eval', markerScript(name).source, '1', key, named])
-      }
-      if (reply instanceof Error) throw reply
-      if (!reply) continue
-      this.#name = name
-      return { stamp: String(reply), check: checkOf(name) }
+export async function establishStamp(
+  connection: Connection,
+  keyStem: string,
+  slots: OwnedSlots | undefined,
+  distrustedMarker: string | undefined,
+): Promise<{ stamp: string; check: Command; marker: string }> {
+  for (let race = 0; race < MAX_RACES; race++) {
+    const { key, named } = await findKey(connection, keyStem, slots)
+    const checkOf = (name: string): Command => ['evalsha', markerScript(name).sha, '1', key]
+    let marker = named
+    let reply = named && named !== distrustedMarker ? await ask(connection, checkOf(named)) : undefined
+    if (reply === undefined || hasCode(reply, 'NOSCRIPT')) {
+      marker = randomBytes(12).toString('hex')
+      reply = await ask(connection, ['eval', markerScript(marker).source, '1', key, named])
     }
-    throw new Error('The Redis primary keeps changing')
+    if (reply instanceof Error) throw reply
+    if (reply) return { stamp: String(reply), check: checkOf(marker), marker }
   }
+  throw new Error('The Redis primary keeps changing')
+}
 
-  /** A demoted server keeps its scripts while it takes on another's data. */
-  distrust(): void {
-    this.#distrustedName = this.#name
+/** Each Cluster node needs a key of its own, and every process must choose the same. */
+async function findKey(
+  connection: Connection,
+  keyStem: string,
+  slots: OwnedSlots | undefined,
+): Promise<{ key: string; named: string }> {
+  for (let number = 0, asked = 0; number < MAX_KEYS_CONSIDERED && asked < MAX_KEYS_ASKED; number++) {
+    const key = `${keyStem}stamp${number}`
+    if (slots?.lacks(slotOf(key))) continue
+    asked++
+    const reply = await ask(connection, ['eval', READ_NAME, '1', key])
+    if (!(reply instanceof Error)) return { key, named: String(reply) }
+    if (!slots || !isRedirection(reply)) throw reply
   }
-
-  /** Each Cluster node needs a key of its own, and every process must choose the same. */
-  async #findKey(): Promise<{ key: string; named: string }> {
-    for (let number = 0, asked = 0; number < MAX_KEYS_CONSIDERED && asked < MAX_KEYS_ASKED; number++) {
-      const key = `${this.#keyStem}stamp${number}`
-      if (this.#slots?.lacks(slotOf(key))) continue
-      asked++
-      const reply = await ask(this.#connection, ['eval', READ_NAME, '1', key])
-      if (!(reply instanceof Error)) return { key, named: String(reply) }
-      if (!this.#slots || !isRedirection(reply)) throw reply
-    }
-    throw new Error('The Cluster node owns no slot that could hold its stamp')
-  }
+  throw new Error('The Cluster node owns no slot that could hold its stamp')
 }

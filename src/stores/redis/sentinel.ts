@@ -18,17 +18,18 @@ const IDLE_MS = 5_000
 export class SentinelLease {
   readonly #access: SentinelAccess
   readonly #primary: Connection
+  readonly #redial: () => void
   #sentinel: OwnConnection | undefined
   #idleTimer: NodeJS.Timeout | undefined
   #stamp: string | undefined
   #askedAt = Number.NEGATIVE_INFINITY
   #renewing: Promise<void> | undefined
   #followedEpoch: string | undefined
-  #rediscoveredAt = Number.NEGATIVE_INFINITY
 
-  constructor(access: SentinelAccess, primary: Connection) {
+  constructor(access: SentinelAccess, primary: Connection, redial: () => void) {
     this.#access = access
     this.#primary = primary
+    this.#redial = redial
   }
 
   covers(stamp: string): boolean {
@@ -41,12 +42,6 @@ export class SentinelLease {
   async renew(stamp: string): Promise<void> {
     await this.#renewing?.catch(ignore)
     if (!this.covers(stamp)) await this.#ask(stamp)
-  }
-
-  rediscover(): void {
-    if (performance.now() - this.#rediscoveredAt < SETTLING_MS) return
-    this.#rediscoveredAt = performance.now()
-    this.#access.rediscover()
   }
 
   close(): void {
@@ -83,7 +78,7 @@ export class SentinelLease {
       // Without a run id the client may be in the right place already, so it is sent looking only once per failover.
       if (!isNamed && (record.runid || this.#followedEpoch !== record['config-epoch'])) {
         this.#followedEpoch = record['config-epoch']
-        this.rediscover()
+        this.#redial()
       }
       throw new Error('Sentinel does not name this server as a settled primary')
     }

@@ -5,7 +5,7 @@ import { hasCode } from './info.ts'
 import { Keys } from './keys.ts'
 import { WATERMARKS } from './lua/log.ts'
 import { type Script, vitalScript } from './lua/script.ts'
-import type { Call, Reply } from './node.ts'
+import type { Call, RedisNode, Reply } from './node.ts'
 import { Router } from './router.ts'
 
 /** Where a script may publish. Some services run PUBLISH as SPUBLISH, which keeps it to the slot of its keys. */
@@ -41,29 +41,29 @@ export class Server {
 
   /** A Cluster client that is still connecting knows no node yet; a call makes it. */
   async findNodes(): Promise<void> {
-    if (!this.router.connectionFor(this.keys.log(0))) await this.onLog(WATERMARKS, 0, [])
+    if (!this.nodeOf(0)) await this.onLog(WATERMARKS, 0, [])
   }
 
   /** Asks the partition's shard, until an answer has shown that notices work. Every process asks alike, so all agree. */
   async findChannels(partition: number): Promise<Reach> {
     const { keys, stem, router } = this
-    const probes = [`${stem}#probe0`, `${stem}#probe1`, `${keys.log(partition)}.probe`]
+    const probes = [`${stem}#probe0`, `${stem}#probe1`, `${keys.logs[partition]}.probe`]
     if (this.#reach === 'nowhere')
       this.#reach = String((await this.onLog(FIND_REACH, partition, probes)).value) as Reach
     // All databases share their channels.
-    this.channels = Array.from({ length: keys.layout.partitions }, (_, one) =>
-      this.#reach === 'own slot' ? `${keys.log(one)}.${router.database}` : `${stem}#${router.database}.${one}`,
+    this.channels = keys.logs.map((log, one) =>
+      this.#reach === 'own slot' ? `${log}.${router.database}` : `${stem}#${router.database}.${one}`,
     )
     return this.#reach
   }
 
-  /** On the partition's shard. Never throws. */
-  publish(partition: number, channel: string, text: string): void {
-    this.router.post(this.keys.log(partition), ['publish', channel, text])
+  /** Undefined while the client knows of no owner. */
+  nodeOf(partition: number): RedisNode | undefined {
+    return this.router.nodeFor(this.keys.logs[partition])
   }
 
   onLog(script: Script, partition: number, args: Command): Promise<Reply> {
-    return this.router.runOne({ script, keys: [this.keys.log(partition)], args })
+    return this.router.runOne({ script, keys: [this.keys.logs[partition]], args })
   }
 
   async onKey<R>(script: Script, key: string, args: Command): Promise<R> {
@@ -83,9 +83,8 @@ export class Server {
     const results = new Array<R>(keys.length)
     const run = async (slot: number, positions: readonly number[]): Promise<void> => {
       const group = pick(items, positions)
-      const { script, keys: own, args } = toCall(group, pick(keys, positions))
       try {
-        const found = read(await this.router.runOne({ script, keys: own, args, failsOnTryAgain: true }, slot), group)
+        const found = read(await this.router.runOne(toCall(group, pick(keys, positions)), slot), group)
         for (let at = 0; at < found.length; at++) results[positions[at]] = found[at]
       } catch (error) {
         // A migrating slot refuses a command for several keys, before it has changed any.

@@ -4,6 +4,7 @@ import type { JournalStore } from '../../contract/journals.ts'
 import type { Position } from '../../contract/near.ts'
 import type { LogPage, Pin, PinReply, TagStore, WatermarkReply } from '../../contract/tags.ts'
 import { hasCode } from './info.ts'
+import { type LayoutCheck, withoutVersions } from './layout-check.ts'
 import { READ_JOURNAL } from './lua/journals.ts'
 import { PIN, WATERMARKS } from './lua/log.ts'
 import type { Server } from './server.ts'
@@ -17,14 +18,14 @@ function readPage(bytes: Buffer): LogPage {
   return { epoch, from, end, records: JSON.parse(bytes.toString('utf8', 24)) }
 }
 
-export function redisTags(server: Server): Omit<TagStore, 'announce'> & JournalStore {
+export function redisTags(server: Server, { checked }: LayoutCheck): Omit<TagStore, 'announce'> & JournalStore {
   async function pin(partition: number, pins: readonly Pin[], since: Position | undefined): Promise<PinReply> {
     const tags = pins.map(({ tag }) => tag)
     const keeps = pins.map(({ keepMs }) => (Number.isFinite(keepMs) ? Math.ceil(keepMs) : 0))
     const args = [...positionText(since), JSON.stringify(keeps), JSON.stringify(tags)]
-    const keys = [server.keys.log(partition), ...tags.map((tag) => server.keys.version(tag))]
+    const keys = [server.keys.logs[partition], ...tags.map((tag) => server.keys.version(tag))]
     try {
-      const { value } = await server.router.runOne({ script: PIN, keys, args, failsOnTryAgain: pins.length > 0 })
+      const { value } = await server.router.runOne({ script: PIN, keys, args })
       const [page, versions] = value as Buffer[]
       return { page: readPage(page), versions: pins.map((_, index) => readF64(versions, 8 * index)) }
     } catch (error) {
@@ -35,11 +36,12 @@ export function redisTags(server: Server): Omit<TagStore, 'announce'> & JournalS
   }
 
   return {
-    pin,
+    pin: (partition, pins, since) => checked(pin(partition, pins, since), withoutVersions),
 
-    async journal(partition, { keyPrefix, keepMs, hasTags }, since) {
+    journal(partition, { keyPrefix, keepMs, hasTags }, since) {
       const args = [...positionText(since), keyPrefix, `${Math.ceil(keepMs)}`, hasTags ? '1' : '0']
-      return readPage((await server.onLog(READ_JOURNAL, partition, args)).value as Buffer)
+      const reading = server.onLog(READ_JOURNAL, partition, args).then(({ value }) => readPage(value as Buffer))
+      return checked(reading, (page) => ({ ...page, epoch: Number.NaN }))
     },
 
     async watermarks(advance) {

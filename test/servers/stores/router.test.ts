@@ -13,8 +13,7 @@ import { until } from '../../support/wait.ts'
 const cluster = await startCluster({ nodeTimeoutMs: 600_000 })
 after(cluster.stop)
 const ownerOf = (key) => cluster.ownerOf(slotOf(key))
-const read = (router, keys, flags) =>
-  router.runOne({ script: undefined, keys, ...flags }).then(({ value }) => value.join())
+const read = (router, keys) => router.runOne({ script: undefined, keys }).then(({ value }) => value.join())
 
 async function routerFor(t, clientName, options, address = cluster.address) {
   const { client, close } = await connect(clientName, address, options)
@@ -43,12 +42,11 @@ test("shardOf names a slot's primary", async (t) => {
   assert.equal(router.shardOf(0), '')
 })
 
-test('a call can ask to fail on TRYAGAIN, which others retry', async (t) => {
+test('a call for keys that a migration has parted fails on TRYAGAIN, so that its caller can split it', async (t) => {
   const keys = ['{split}a', '{split}b']
   const routers = await Promise.all(CLIENTS.map((name) => routerFor(t, name)))
   await whileHalfMoved(keys, async () => {
-    for (const { router } of routers) await assert.rejects(read(router, keys, { failsOnTryAgain: true }), /TRYAGAIN/)
-    await assert.rejects(read(routers[0].router, keys), /keeps redirecting/)
+    for (const { router } of routers) await assert.rejects(read(router, keys), /TRYAGAIN/)
   })
 })
 

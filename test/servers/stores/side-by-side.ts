@@ -37,7 +37,7 @@ function serverOf(client, keys, partition) {
       await client[command.toLowerCase()](`${PREFIX}:${key}`, ...args)
     },
     async loseLogs() {
-      for (const number of [0, partition]) await client.del(own(keys.log(number)))
+      for (const number of [0, partition]) await client.del(own(keys.logs[number]))
     },
     async lapseGuards(tag) {
       const records = await client.getBuffer(own(keys.version(tag)))

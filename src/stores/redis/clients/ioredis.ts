@@ -59,20 +59,16 @@ export function fromIoRedis(client: IoRedis): Client {
   const { keyPrefix = '', name = '', sentinels } = client.options
   const common = { keyPrefix: String(keyPrefix) }
   if (client.isCluster) return { ...common, cluster: clusterAccess(client as IoCluster) }
-  if (!sentinels) return { ...common, connection: connectionOf(client) }
+  const connection = connectionOf(client)
+  if (!sentinels) return { ...common, connection }
   let attempts = 0
   const connect = (onLost: () => void): OwnConnection => {
     const { host = '127.0.0.1', port = 26379 } = sentinels[attempts++ % sentinels.length]
     const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = client.options
     return ownConnection(client, { sentinels: null, host, port, username, password, tls, db: 0 }, onLost)
   }
-  const connection = connectionOf(client)
   const connectedTo = (): string => `${client.stream?.remoteAddress}:${client.stream?.remotePort}`
-  return {
-    ...common,
-    connection,
-    sentinel: { primaryName: name, connectedTo, connect, rediscover: connection.reconnect },
-  }
+  return { ...common, connection, sentinel: { primaryName: name, connectedTo, connect } }
 }
 
 const isBinary = (arg: string | Buffer): boolean => typeof arg !== 'string'

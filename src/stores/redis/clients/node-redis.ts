@@ -245,9 +245,5 @@ function sentinelAccess(sentinel: NodeRedisSentinel): Omit<Client & { cluster?: 
     return { ...withoutDataLogin, ...own, socket: { ...own?.socket, ...nodes[attempts++ % nodes.length] } }
   }
   const connect = (onLost: () => void): OwnConnection => ownConnection(primary(), nextSentinel, onLost)
-  return {
-    connection: connectionThrough(primary),
-    // This client follows Sentinel's events by itself.
-    sentinel: { primaryName: options?.name, connectedTo, connect, rediscover: ignore },
-  }
+  return { connection: connectionThrough(primary), sentinel: { primaryName: options?.name, connectedTo, connect } }
 }

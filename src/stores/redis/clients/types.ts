@@ -10,7 +10,7 @@ export interface Connection {
   isReady(): boolean
   /** Another connection to the same server. */
   duplicate(onLost: () => void): OwnConnection
-  /** Has the client dial its address again, unless its user has told it never to reconnect. */
+  /** Has the client dial its address, or ask its Sentinels, again, unless its user has told it never to reconnect. */
   reconnect(): void
   /** The number of the selected database, which `SELECT` may have changed since the client was set up. */
   database(): Promise<number>
@@ -37,8 +37,6 @@ export interface SentinelAccess {
   connectedTo(): string | undefined
   /** Each call tries another Sentinel, where the client knows of several. */
   connect(onLost: () => void): OwnConnection
-  /** Asks the client to look for the primary again. */
-  rediscover(): void
 }
 
 export interface ClusterAccess {
