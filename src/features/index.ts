@@ -1,7 +1,7 @@
 /** Joins each feature to the collections whose options ask for it. */
 import type { Attachment, Core, FeatureMakers } from '../cache/core.ts'
 import type { Policy } from '../read/policy.ts'
-import type { Seams, State } from '../read/request.ts'
+import type { State } from '../read/request.ts'
 import { FeedGate } from './feed-gate.ts'
 import { IdFilter } from './filter/filter.ts'
 import { Reports } from './fleet.ts'
@@ -45,18 +45,15 @@ function attach(core: Core, state: State, policy: Policy, sampler: Sampler): Att
   seams.beforeLease = filter?.answer
   seams.afterLoad = tracking?.afterLoad
   seams.writtenWithin = tracking?.writtenWithin
-  seams.addDependencies = both(tracking?.addDependencies, ruleTags)
+  if (tracking || ruleTags) {
+    seams.addDependencies = (...given) => {
+      tracking?.addDependencies?.(...given)
+      ruleTags?.(...given)
+    }
+  }
   if (tracking) state.hasTags = true
   return {
     shadow: shadowRoute(core, sampler),
     stats: () => ({ ...(gate && { feedLagMs: gate.shownLagMs() }), ...(filter && { filterReady: filter.isReady }) }),
-  }
-}
-
-function both(first: Seams['addDependencies'], second: Seams['addDependencies']): Seams['addDependencies'] {
-  if (!first || !second) return first ?? second
-  return (...given) => {
-    first(...given)
-    second(...given)
   }
 }
