@@ -76,7 +76,11 @@ export function redisEntries(server: Server, layout: LayoutCheck): Omit<EntrySto
     },
 
     async renew(leases, leaseMs) {
-      const toCall = (group: readonly Lease[], keys: readonly string[]): Call => renewCall(group, keys, leaseMs)
+      const toCall = (group: readonly Lease[], keys: readonly string[]): Call => ({
+        script: RENEW,
+        keys,
+        args: (stamp) => [`${leaseMs}`, ...group.map((lease) => entryOf(stamp, lease))],
+      })
       await server.bySlot(leases, keysOf(leases), toCall, () => [])
     },
 
@@ -126,42 +130,27 @@ function leasesIn({ value }: Reply, _: unknown, detailsAt = 2): LeaseResult[] {
   })
 }
 
-/** Writes the stamp, shape and token that start the body of a lease and of its value. */
-function writeIdentity(bytes: Buffer, at: number, stamp: string, { shape, token }: Lease): void {
-  bytes.write(stamp, at, 'latin1')
-  bytes.writeUInt32LE(shape, at + STAMP_BYTES)
-  bytes.write(token.padEnd(IDENTITY_BYTES - TOKEN_AT), at + TOKEN_AT, IDENTITY_BYTES - TOKEN_AT, 'latin1')
+/** An entry that holds just the lease's value. It is built here, so that the script usually has only to store it. */
+function entryOf(stamp: string, { shape, token }: Lease, expiry = 0, data?: Buffer): Buffer {
+  const entry = Buffer.allocUnsafe(BODY_AT + IDENTITY_BYTES + (data?.length ?? 0))
+  entry[0] = FORMAT
+  entry[1] = VALUE
+  entry.writeUInt32LE(entry.length - BODY_AT, entry.writeDoubleLE(expiry, 2))
+  entry.write(stamp, BODY_AT, 'latin1')
+  entry.writeUInt32LE(shape, BODY_AT + STAMP_BYTES)
+  entry.write(token.padEnd(IDENTITY_BYTES - TOKEN_AT), BODY_AT + TOKEN_AT, 'latin1')
+  if (data) entry.set(data, BODY_AT + IDENTITY_BYTES)
+  return entry
 }
 
-function renewCall(leases: readonly Lease[], keys: readonly string[], leaseMs: number): Call {
-  const args = (stamp: string): [string, Buffer] => {
-    const identities = Buffer.allocUnsafe(IDENTITY_BYTES * leases.length)
-    for (const [index, lease] of leases.entries()) writeIdentity(identities, IDENTITY_BYTES * index, stamp, lease)
-    return [`${leaseMs}`, identities]
-  }
-  return { script: RENEW, keys, args }
-}
-
-/** Builds each entry here, so that the script usually has only to store it. */
+/** Each entry is an argument of its own, since Lua hashes every byte of a string that it cuts out of another. */
 function fillCall(fills: readonly Fill[], keys: readonly string[]): Call {
   // A token ends in the server's time, in hexadecimal microseconds.
   const expiries = fills.map(({ token, ttlMs }) => Number.parseInt(token.slice(-14), 16) / 1_000 + ttlMs)
-  const heads = fills.map(({ data, handoff, version = '' }, index) => {
+  const terms = fills.map(({ data, handoff, version = '' }, index) => {
     const mode = data ? (handoff ? 'H' : 'V') : handoff ? 'D' : 'R'
     return `${mode}${version}\0${Math.floor(expiries[index] + 1)}\0`
   })
-  const entryBytes = (index: number): number => BODY_AT + IDENTITY_BYTES + (fills[index].data?.length ?? 0)
-  const args = (stamp: string): [Buffer] => {
-    const packed = Buffer.allocUnsafe(heads.reduce((sum, head, index) => sum + head.length + 4 + entryBytes(index), 0))
-    for (let index = 0, at = 0; index < fills.length; at += entryBytes(index++)) {
-      at = packed.writeUInt32LE(entryBytes(index), at + packed.write(heads[index], at, 'latin1'))
-      packed[at] = FORMAT
-      packed[at + 1] = VALUE
-      packed.writeUInt32LE(entryBytes(index) - BODY_AT, packed.writeDoubleLE(expiries[index], at + 2))
-      writeIdentity(packed, at + BODY_AT, stamp, fills[index])
-      packed.set(fills[index].data ?? [], at + BODY_AT + IDENTITY_BYTES)
-    }
-    return [packed]
-  }
-  return { script: FILL, keys, args }
+  const entries = (stamp: string): Buffer[] => fills.map((fill, at) => entryOf(stamp, fill, expiries[at], fill.data))
+  return { script: FILL, keys, args: (stamp) => [terms.join(''), ...entries(stamp)] }
 }

@@ -25,8 +25,8 @@ const headerOf = (kind: string, partition: number, sender: string): string =>
   kind + String.fromCharCode(FIRST_PARTITION + partition) + sender
 
 /**
- * The arguments of the Lua's `announce`: record, channel, header, bits and body. The body is the record with one more item, which
- * lists the effects. It has no `#`, so release 0.2 takes it for a tag that nothing depends on.
+ * The arguments of the Lua's `announce`: record, channel, header, bits and ending. The ending gives the record one more
+ * item in a notice, which lists the effects. It has no `#`, so release 0.2 takes it for a tag that nothing depends on.
  */
 export function announcement(
   changes: readonly GuardChange[],
@@ -41,9 +41,8 @@ export function announcement(
     tags.push(key)
     bits += String.fromCharCode(groupBit(key), hash >> 12, (hash >> 6) & 63, hash & 63)
   }
-  const record = JSON.stringify(tags)
-  const body = tags.length > 0 ? `${record.slice(0, -1)},${JSON.stringify(changes.map(effectOf).join(','))}]` : record
-  return [record, channel, headerOf(NOTICE, partition, writer), bits, body]
+  const ending = tags.length > 0 ? `,${JSON.stringify(changes.map(effectOf).join(','))}]` : ']'
+  return [JSON.stringify(tags), channel, headerOf(NOTICE, partition, writer), bits, ending]
 }
 
 export function readReceipt(bytes: Buffer, partition: number): Receipt {

@@ -20,16 +20,13 @@ interface Options extends Address {
   readonly redisOptions?: Options
 }
 
-/** All the arguments of one of our commands. */
-const WHOLE_ARGS = Symbol('unstale')
-/** The client must see a Buffer to choose its binary encoding. */
-const AS_BINARY: Command = [Buffer.alloc(0)]
-const AS_TEXT: Command = []
+/** One of our commands, with all its arguments. */
+const WHOLE = Symbol('unstale')
 
 interface SentCommand {
   args: Command
-  [WHOLE_ARGS]?: Command
-  toWritable(socket: unknown): unknown
+  [WHOLE]?: Command
+  toWritable(): unknown
   reject(error: Error): void
 }
 
@@ -42,7 +39,7 @@ export interface IoRedis {
   readonly condition?: { readonly select: number; subscriber: unknown }
   readonly commandQueue: { toArray(): { readonly command: SentCommand }[] }
   readonly prevCommandQueue?: unknown
-  callBuffer(name: string | Buffer, args: Command): Promise<unknown>
+  callBuffer(name: string | Buffer): Promise<unknown>
   sendCommand(command: unknown): unknown
   duplicate(overrides: object): IoRedis
   subscribe(...channels: string[]): Promise<unknown>
@@ -73,35 +70,38 @@ export function fromIoRedis(client: IoRedis): Client {
 
 const isBinary = (arg: string | Buffer): boolean => typeof arg !== 'string'
 
-/** Traces, debug logs and errors all show `args`, so it holds the binary arguments only while they are written. */
-function writeWhole(this: SentCommand, socket: unknown): unknown {
-  const shown = this.args
-  this.args = this[WHOLE_ARGS] as Command
-  const bytes = Object.getPrototypeOf(this).toWritable.call(this, socket)
-  this.args = shown
-  return bytes
+/** Traces, debug logs and errors all show `args`, so the binary arguments stay out of it and are written from here. */
+function writeWhole(this: SentCommand): Buffer {
+  const whole = this[WHOLE] as Command
+  const parts: Buffer[] = []
+  let text = `*${whole.length}\r\n`
+  for (const arg of whole) {
+    text += `$${Buffer.byteLength(arg)}\r\n`
+    if (typeof arg !== 'string') parts.push(Buffer.from(text), arg)
+    text = typeof arg === 'string' ? `${text}${arg}\r\n` : '\r\n'
+  }
+  return Buffer.concat([...parts, Buffer.from(text)])
 }
 
 /** A view of the client without its options: no key prefix, and no automatic pipeline to reorder commands. */
 function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
-  let args: Command = []
-  let binaryAt = -1
+  let whole: Command = []
   const view: IoRedis = Object.create(client, {
     options: { value: {} },
     sendCommand: {
       value: (command: SentCommand) => {
-        command[WHOLE_ARGS] = args
-        command.args = binaryAt < 0 ? args : args.slice(0, binaryAt)
+        const binaryAt = whole.findIndex(isBinary)
+        command[WHOLE] = whole
+        command.args = whole.slice(1, binaryAt < 0 ? undefined : binaryAt)
         if (binaryAt >= 0) command.toWritable = writeWhole
         return client.sendCommand(command)
       },
     },
   })
   return (command) => {
-    // Handed over late: the client would flatten and convert them, which takes longer than sending them.
-    args = command.slice(1)
-    binaryAt = args.findIndex(isBinary)
-    return view.callBuffer(command[0], binaryAt < 0 ? AS_TEXT : AS_BINARY)
+    // Handed over late: the client would flatten and convert the arguments, which takes longer than sending them.
+    whole = command
+    return view.callBuffer(command[0])
   }
 }
 
@@ -112,7 +112,7 @@ function rawSender(client: IoRedis): (command: Command) => Promise<unknown> {
 function rejectDropped(client: IoRedis): void {
   if (client.commandQueue === client.prevCommandQueue && client.options.autoResendUnfulfilledCommands) return
   for (const { command } of client.commandQueue.toArray()) {
-    if (command[WHOLE_ARGS]) command.reject(new Error('The connection closed before it answered'))
+    if (command[WHOLE]) command.reject(new Error('The connection closed before it answered'))
   }
 }
 

@@ -12,10 +12,10 @@ const HOLDER_BYTES = ID_BYTES + 24
  * A function that logs a record and notifies the holders that are interested. `bits` has for each tag its group bit
  * and, as three more characters of six bits each, its hash. It gives the receipt: epoch, sequence, end of the log, time
  * and birth, then the id and expiry of each holder that must answer. A notice is the header, the length of the receipt
- * (u32), the receipt and the body.
+ * (u32), the receipt, and the record with `ending` in place of its last bracket.
  */
 export const ANNOUNCE = `
-local function announce(log, record, channel, header, bits, body)
+local function announce(log, record, channel, header, bits, ending)
   local awaited = ''
   for at = 1, #log.holders, ${HOLDER_BYTES} do
     local id, _, _, expiry = struct.unpack(${HOLDER}, log.holders, at)
@@ -36,7 +36,7 @@ local function announce(log, record, channel, header, bits, body)
   if --[[@log-record]] bits ~= '' then saveLog(log, makeRoom(log.key, '', log, record, ${MAX_LOG_BYTES}), record)
   elseif awaited ~= '' then saveLog(log) end
   local receipt = struct.pack('<dddddc0', log.epoch, log.sequence, log.last, now, log.born, awaited)
-  if awaited ~= '' then redis.call('PUBLISH', channel, header .. struct.pack('<I4', #receipt) .. receipt .. body) end
+  if awaited ~= '' then redis.call('PUBLISH', channel, header .. struct.pack('<I4', #receipt) .. receipt .. record:sub(1, -2) .. ending) end
   return receipt
 end
 `

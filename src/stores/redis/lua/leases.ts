@@ -59,11 +59,11 @@ reply[1] = table.concat(letters)
 return reply
 `)
 
-/** ARGV: stamp, lease ms, the identity (stamp, shape, token) of each key's lease. */
+/** ARGV: stamp, lease ms, then per key an entry whose one record has the lease's stamp, shape and token. */
 export const RENEW = vitalScript(`${RECORDS}
 for i, key in ipairs(KEYS) do
   local records = parse(redis.call('MGET', key)[1])
-  local lease = find(records, 'LW', --[[@renewed-identity]] ARGV[3]:sub(${IDENTITY_BYTES} * (i - 1) + 1, ${IDENTITY_BYTES} * i))
+  local lease = find(records, 'LW', --[[@renewed-identity]] ARGV[i + 2]:sub(${BODY_AT + 1}))
   if lease then
     lease.expiry = now + ARGV[2]
     save(key, records)
@@ -73,9 +73,9 @@ return 0
 `)
 
 /**
- * ARGV: stamp; then, packed per key: the mode, the version and the expiry in digits (each ends in a zero byte), and an
- * entry (u32 length) that holds just the new value. The modes are V for a value, H for a handoff, R to end the lease
- * alone, and D to drop the earlier value too.
+ * ARGV: stamp; one text with each key's mode, version and expiry in digits (the last two end in a zero byte); then per
+ * key an entry that holds just the new value. The modes are V for a value, H for a handoff, R to end the lease alone,
+ * and D to drop the earlier value too.
  * Reply: 1 or 0 per key.
  */
 export const FILL = growingScript(`${RECORDS}
@@ -95,10 +95,10 @@ local function fill(key, records, mode, expiry, version, body)
   return not outdated
 end
 
-local unpackFill, sub, call, packed = struct.unpack, string.sub, redis.call, ARGV[2]
+local unpackTerms, sub, call = struct.unpack, string.sub, redis.call
 for i, key in ipairs(KEYS) do
-  local mode, version, expiry, filled
-  mode, version, expiry, filled, at = unpackFill('<c1ssI4c0', packed, at)
+  local filled, mode, version, expiry = ARGV[i + 2]
+  mode, version, expiry, at = unpackTerms('<c1ss', ARGV[2], at)
   local entry = written[key] or entries[i]
   -- The usual case: the key holds this lease and nothing else, so its own expiry shows that the lease is live.
   if mode == 'V' and not full and entry and #entry == ${BODY_AT + IDENTITY_BYTES}
