@@ -10,7 +10,6 @@ import type { Journals } from './journal.ts'
 export const SETTLING_MS = GUARD_MS + 500
 const IDS_BETWEEN_PAUSES = 2_000
 const CATCH_UP_EVERY_MS = 1_000
-const RENEW_EVERY_MS = 10_000
 /** A scan that gives no id for this long is given up. */
 const STALL_MS = 300_000
 
@@ -30,7 +29,6 @@ export async function buildFilter(
 
   let hasEnded = false
   let progressAt = runtime.now()
-  let renewedAt = Number.NEGATIVE_INFINITY
   const scan = async (): Promise<true> => {
     const markers = new Set<string>()
     let scanned = 0
@@ -45,23 +43,16 @@ export async function buildFilter(
     for (const marker of markers) builder.add(marker)
     return true
   }
-  const catchUp = async (): Promise<boolean> => {
-    if (core.isClosed) return false
-    if (runtime.now() > progressAt + STALL_MS) throw new Error(`It gave no id for ${STALL_MS} ms`)
-    if (runtime.now() > renewedAt + RENEW_EVERY_MS) {
-      renewedAt = runtime.now()
-      await renew()
-    }
-    return journals.follow(follower)
-  }
 
   // Beside the scan rather than in it, since the user's query may be silent for long.
   const scanning = scan()
-  scanning.catch(() => {})
   try {
     for (let isScanned = false; !isScanned; ) {
       isScanned = (await Promise.race([scanning, inBackground(CATCH_UP_EVERY_MS)])) === true
-      if (!(await catchUp())) return undefined
+      if (core.isClosed) return undefined
+      if (runtime.now() > progressAt + STALL_MS) throw new Error(`It gave no id for ${STALL_MS} ms`)
+      await renew()
+      if (!(await journals.follow(follower))) return undefined
     }
   } finally {
     hasEnded = true

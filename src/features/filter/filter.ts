@@ -96,15 +96,15 @@ export class IdFilter {
     if (now < this.#nextLookAt || ageMs < (this.isReady ? rebuildEveryMs : Math.min(rebuildEveryMs, MIN_REBUILD_MS)))
       return
     this.#nextLookAt = Number.POSITIVE_INFINITY
-    const ended = (pauseMs: number): void => {
+    void runtime.detached(async () => {
+      let pauseMs = LOOK_AGAIN_MS
+      await this.#fetchOrBuild().catch((cause) => {
+        if (cause instanceof UnstaleError && cause.code === 'STORE_UNAVAILABLE') return
+        pauseMs = MIN_REBUILD_MS
+        this.#failed('could not be built', cause)
+      })
       this.#nextLookAt = runtime.now() + pauseMs
-    }
-    runtime.detached(() =>
-      this.#fetchOrBuild().then(
-        () => ended(LOOK_AGAIN_MS),
-        (error) => ended(this.#report(error) ? MIN_REBUILD_MS : LOOK_AGAIN_MS),
-      ),
-    )
+    })
   }
 
   async #fetchOrBuild(): Promise<void> {
@@ -130,13 +130,6 @@ export class IdFilter {
     await client.call(shard, (store) => store.fill([fill])).catch(ignoreFault)
     this.#built = built
     this.#stored = { token: result.token, builtAt }
-  }
-
-  /** Returns whether the fault was the scan's own. */
-  #report(cause: unknown): boolean {
-    if (cause instanceof UnstaleError && cause.code === 'STORE_UNAVAILABLE') return false
-    this.#failed('could not be built', cause)
-    return true
   }
 
   #reportDisuse(reason: string): void {
