@@ -47,6 +47,7 @@ export function layoutCheck(server: Server, report: (error: Error) => void): Lay
     }
     isLater = layout > LAYOUT
     trustedUntil = sentAt + TRUST_MS
+    check.dueAt = Number.NEGATIVE_INFINITY
   }
 
   async function look(sentAt: number): Promise<void> {

@@ -18,7 +18,6 @@ export function lostHolders(server: Server): (receipt: Receipt) => Receipt | Pro
   /** By partition. */
   const proofs: { readonly epoch: number; readonly isProven: Promise<unknown> }[] = []
   const proveNone = async (): Promise<boolean> =>
-    !hasSeenHolders &&
     (await server.router.infoOfAll('server', 'replication', 'commandstats')).every(hasNeverHadHolders)
 
   async function shortenWait(receipt: Receipt): Promise<Receipt> {
@@ -29,7 +28,7 @@ export function lostHolders(server: Server): (receipt: Receipt) => Receipt | Pro
     const askedAt = performance.now()
     if (proofs[partition]?.epoch !== epoch)
       proofs[partition] = { epoch, isProven: Promise.race([proveNone(), sleep(PATIENCE_MS, false)]) }
-    const isProven = (await proofs[partition].isProven) === true && !hasSeenHolders
+    const isProven = !hasSeenHolders && (await proofs[partition].isProven) === true
     const leftMs = Math.max(0, unknownHoldersMs - (performance.now() - askedAt))
     return { ...receipt, unknownHoldersMs: isProven ? 0 : leftMs }
   }

@@ -28,6 +28,7 @@ const CATCH_UP_MS = 100
 /** A command of this many arguments is worth a write of its own. */
 const LARGE_COMMAND = 32
 const MAX_ATTEMPTS = 4
+const RESOLVED = Promise.resolve()
 const ASKING: Command = ['asking']
 const INFO: Command = ['info', 'replication']
 const NODES: Command = ['cluster', 'nodes']
@@ -135,9 +136,9 @@ export class RedisNode {
     const commands = this.#batch?.commands ?? []
     if (isImporting) commands.push(ASKING)
     const at = commands.push(command) - 1
-    const isAlone = !this.#batch && command.length > LARGE_COMMAND
-    if (!isAlone) this.#batch ??= { commands, replies: this.#exchange(commands, 'gathering') }
-    return (this.#batch?.replies ?? this.#exchange(commands, 'alone')).then((replies) => replies[at])
+    if (!this.#batch && command.length > LARGE_COMMAND) return this.#exchange(commands).then((replies) => replies[at])
+    this.#batch ??= { commands, replies: RESOLVED.then(() => this.#exchange(commands)) }
+    return this.#batch.replies.then((replies) => replies[at])
   }
 
   #scriptOf({ script }: Call): Script | undefined {
@@ -150,14 +151,10 @@ export class RedisNode {
   }
 
   /** Sends the commands, with whichever of the node's checks are due behind them. */
-  async #exchange(commands: Command[], manner: 'gathering' | 'alone' | 'identifying'): Promise<unknown[]> {
-    if (manner === 'gathering') {
-      await undefined
-      this.#batch = undefined
-    }
-    if (this.#loading.size > 0 && !this.#batch) this.#loading.clear()
+  async #exchange(commands: Command[], isIdentifying = false): Promise<unknown[]> {
+    if (commands === this.#batch?.commands) this.#batch = undefined
+    if (this.#loading.size > 0) this.#loading.clear()
     const sentAt = performance.now()
-    const isIdentifying = manner === 'identifying'
     const selected = this.connection.selected?.() ?? this.#database
     // An invalidation that went to another database would leave the old value in ours.
     if (this.#database !== undefined && selected !== this.#database)
@@ -210,7 +207,7 @@ export class RedisNode {
   readonly #identify = oneAtATime(async (): Promise<void> => {
     this.#sampledAt = Number.NEGATIVE_INFINITY
     this.#identifiedAt = performance.now()
-    const [info] = await this.#exchange([INFO], 'identifying')
+    const [info] = await this.#exchange([INFO], true)
     const replicationId = this.#stampIn(info)
     if (!this.#slots) this.#database ??= this.connection.selected?.() ?? (await this.connection.database())
     const { stamp, check, marker } = replicationId
