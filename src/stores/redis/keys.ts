@@ -22,7 +22,6 @@ import type { Router } from './router.ts'
 
 const PARTITIONS = 24
 const SLOTS = 16_384
-const MAX_REMEMBERED_SLOTS = 20_000
 const BRACES = /[{}%]/g
 
 const positionOf = (slot: number): number => ((slot + 0.5) * PARTITIONS) / SLOTS
@@ -47,7 +46,6 @@ export class Keys {
   readonly stems: readonly string[]
   /** By partition. */
   readonly logs: readonly string[]
-  readonly #slots = new Map<string, number>()
 
   /** The router must know whether it is sharded. */
   constructor(router: Router, stem: string) {
@@ -58,22 +56,11 @@ export class Keys {
     const sharded: Layout = {
       partitions: PARTITIONS,
       isSharded: true,
-      partitionOfEntry: (key) => Math.floor(positionOf(this.#slotOfEntry(key))),
-      shardOfEntry: (key) => router.shardOf(this.#slotOfEntry(key)),
+      partitionOfEntry: (key) => Math.floor(positionOf(slotOf(stem + key))),
+      shardOfEntry: (key) => router.shardOf(slotOf(stem + key)),
       shardOfPartition: (partition) => router.shardOf(slots[partition]),
     }
     this.layout = router.isSharded ? sharded : ONE_SERVER
-  }
-
-  /** Remembered, since one read asks several times. */
-  #slotOfEntry(key: string): number {
-    let slot = this.#slots.get(key)
-    if (slot === undefined) {
-      if (this.#slots.size >= MAX_REMEMBERED_SLOTS) this.#slots.clear()
-      slot = slotOf(this.stem + key)
-      this.#slots.set(key, slot)
-    }
-    return slot
   }
 
   /** Some services take a key's last braces for its hash tag. */
