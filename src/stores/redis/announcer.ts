@@ -55,8 +55,6 @@ export function redisAnnouncer(server: Server): Pick<EntryStore, 'invalidate'> &
   function toCall(changes: readonly EntryChange[], keys: readonly string[], said = NO_ANNOUNCEMENT): Call {
     const offered: Buffer[] = []
     const described = changes.map(({ guard, lapses, release, version, takeLease, offer }) => {
-      // Even an undefined field takes JSON.stringify its time.
-      if (!(version ?? takeLease ?? offer ?? lapses)) return guard ? { guard } : { release }
       const argument = offer && FIRST_OFFER_ARGUMENT + offered.push(offer.data) - 1
       return { guard, lapses, release, version, takeLease, offer: offer && { ...offer, data: undefined, argument } }
     })

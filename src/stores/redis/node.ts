@@ -165,13 +165,7 @@ export class RedisNode {
     if (confirms) commands.push(this.#check)
     if (samples) commands.push(this.#clockCommands[0])
     if (samples && this.#slots) commands.push(NODES)
-    const sent = this.connection.send(commands)
-    let replies: unknown[]
-    try {
-      replies = sent.length === 1 ? [await sent[0]] : await Promise.all(sent)
-    } catch {
-      replies = await Promise.all(sent.map(orError))
-    }
+    const replies = await Promise.all(this.connection.send(commands).map(orError))
     const answeredAt = performance.now()
     this.#roundTripMs = answeredAt - sentAt
     if (this.#slots && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
@@ -286,12 +280,15 @@ export class RedisNode {
   }
 }
 
-function commandOf({ keys, args }: Call, script: Script | undefined, stamp: string, withSource: boolean): Command {
-  const command: (string | Buffer)[] = script
-    ? [withSource ? 'eval' : 'evalsha', withSource ? script.source : script.sha, `${keys.length}`]
-    : ['mget']
-  for (const key of keys) command.push(key)
-  if (script) command.push(stamp)
-  if (args) for (const arg of typeof args === 'function' ? args(stamp) : args) command.push(arg)
-  return command
+function commandOf({ keys, args = [] }: Call, script: Script | undefined, stamp: string, withSource: boolean): Command {
+  if (!script) return ['mget', ...keys]
+  const rest = typeof args === 'function' ? args(stamp) : args
+  return [
+    withSource ? 'eval' : 'evalsha',
+    withSource ? script.source : script.sha,
+    `${keys.length}`,
+    ...keys,
+    stamp,
+    ...rest,
+  ]
 }

@@ -12,8 +12,6 @@ export class OwnedSlots {
   /** Undefined where the command is withheld. */
   #ranges: (readonly [from: number, to: number])[] | undefined
   #slots = ''
-  /** Kept, since every call asks twice. */
-  #last = { varied: 0, text: '00000000' }
 
   /** Returns whether the node's slots have changed, or begun or ceased to migrate. */
   learn(nodes: string): boolean {
@@ -39,9 +37,6 @@ export class OwnedSlots {
   /** The epoch rises only when an import ends, so a slot that is still arriving has a stamp of its own. */
   vary(stamp: string, isImporting: boolean): string {
     const varied = Number.parseInt(stamp, 16) + (isImporting ? -1 - this.#highestEpoch : this.#epoch)
-    if (Number.isNaN(varied)) return stamp
-    if (varied !== this.#last.varied)
-      this.#last = { varied, text: (varied >>> 0).toString(16).padStart(STAMP_BYTES, '0') }
-    return this.#last.text
+    return Number.isNaN(varied) ? stamp : (varied >>> 0).toString(16).padStart(STAMP_BYTES, '0')
   }
 }
