@@ -165,7 +165,13 @@ export class RedisNode {
     if (confirms) commands.push(this.#check)
     if (samples) commands.push(this.#clockCommands[0])
     if (samples && this.#slots) commands.push(NODES)
-    const replies = await Promise.all(this.connection.send(commands).map(orError))
+    const sent = this.connection.send(commands)
+    let replies: unknown[]
+    try {
+      replies = sent.length === 1 ? [await sent[0]] : await Promise.all(sent)
+    } catch {
+      replies = await Promise.all(sent.map(orError))
+    }
     const answeredAt = performance.now()
     this.#roundTripMs = answeredAt - sentAt
     if (this.#slots && this.#roundTripMs > STALL_MS) this.#catchingUp ??= this.#confirmAfterStall()
