@@ -138,8 +138,12 @@ function mixCase(
         run: (ms: number) => runPair(setUp, pairs[index], costs, ms),
       }))
       const figures = await takeTurns(lanes, { ...settings, durationMs: TURN_FACTOR * settings.durationMs }, WARM_UP_MS)
-      if (settings.profile)
-        await Promise.all([members[0].call('profile', name, PROFILE_MS), members[1].call('run', PROFILE_MS)])
+      if (settings.profile) {
+        // A holder that stalls while another process writes gives up its near copies, so the profiler starts first.
+        await members[0].call('startProfile')
+        await Promise.all(pairs[0].map((member) => member.call('run', PROFILE_MS)))
+        await members[0].call('endProfile', name)
+      }
       return { figures, comparisons: compare(figures, isDistant ? distantTarget : target, plainTarget) }
     }).finally(costs.close)
   }

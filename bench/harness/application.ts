@@ -4,7 +4,7 @@ import pg from 'pg'
 import { type LibraryOptions, openLibrary } from '../libraries/library.ts'
 import { countAllocation } from './costs.ts'
 import { Latencies, nowMs, range, zipf } from './numbers.ts'
-import { profiled } from './profile.ts'
+import { startProfile } from './profile.ts'
 import type { Value } from './values.ts'
 
 export const IDS = 10_000
@@ -65,6 +65,7 @@ export async function serve(application: Application) {
   /** Id, version and starting time of each read. */
   let reads: number[] = []
   let next = 0
+  let endProfile: (name: string) => Promise<void>
   const latencies = new Latencies()
   const { nearHits = () => Number.NaN } = library
 
@@ -110,7 +111,10 @@ export async function serve(application: Application) {
 
   return {
     run,
-    profile: (name: string, ms: number) => profiled(name, () => run(ms)),
+    async startProfile() {
+      endProfile = await startProfile()
+    },
+    endProfile: (name: string) => endProfile(name),
     /** Twice, since some local tiers keep a value only once they have read it from Redis. */
     async fill() {
       prefetched = await rowsById(range(IDS))

@@ -37,24 +37,32 @@ function printTop({ nodes, samples = [] }: Profiler.Profile, lines: number, isBy
 }
 
 /**
- * Writes `<name>.cpuprofile`, which Chrome's DevTools open, and prints where most time went. With `spans`, which the
- * task fills in, it leaves out the checks between them.
+ * Gives the way to stop, which writes `<name>.cpuprofile` for Chrome's DevTools and prints where most time went. With
+ * `spans`, it leaves out the checks between them.
  */
-export async function profiled<T>(name: string, task: () => Promise<T>, spans?: readonly Span[]): Promise<T> {
+export async function startProfile() {
   const session = new Session()
   session.connect()
   await session.post('Profiler.enable')
   await session.post('Profiler.setSamplingInterval', { interval: 250 })
   await session.post('Profiler.start')
+  return async (name: string, spans?: readonly Span[]): Promise<void> => {
+    const endedAt = nowMs()
+    const { profile } = await session.post('Profiler.stop')
+    session.disconnect()
+    if (spans) keepSamplesWithin(profile, spans, endedAt)
+    writeFileSync(`${name}.cpuprofile`, JSON.stringify(profile))
+    console.error(`\nSelf time by function, from ${name}.cpuprofile:`)
+    printTop(profile, 30, false)
+    console.error('By file:')
+    printTop(profile, 12, true)
+  }
+}
+
+/** The task fills in `spans`. */
+export async function profiled<T>(name: string, task: () => Promise<T>, spans?: readonly Span[]): Promise<T> {
+  const endProfile = await startProfile()
   const result = await task()
-  const endedAt = nowMs()
-  const { profile } = await session.post('Profiler.stop')
-  session.disconnect()
-  if (spans) keepSamplesWithin(profile, spans, endedAt)
-  writeFileSync(`${name}.cpuprofile`, JSON.stringify(profile))
-  console.error(`\nSelf time by function, from ${name}.cpuprofile:`)
-  printTop(profile, 30, false)
-  console.error('By file:')
-  printTop(profile, 12, true)
+  await endProfile(name, spans)
   return result
 }
