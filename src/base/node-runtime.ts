@@ -47,8 +47,7 @@ function timerOn(source: Timers): Runtime['timer'] {
   return (ms, fire, keepAlive = false): Timer => {
     const handle = noContext.runInAsyncScope(source.setTimeout, undefined, fire, Math.min(Math.ceil(ms), MAX_TIMER_MS))
     if (!keepAlive) handle.unref?.()
-    const setKeepAlive = (keeps: boolean): void => void (keeps ? handle.ref() : handle.unref())
-    return { cancel: () => source.clearTimeout(handle), setKeepAlive: source === globalThis ? undefined : setKeepAlive }
+    return { cancel: () => source.clearTimeout(handle) }
   }
 }
 

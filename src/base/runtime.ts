@@ -28,8 +28,6 @@ export interface Runtime {
 
 export interface Timer {
   cancel(): void
-  /** Absent where a timer must not be left to run out, as among a test suite's fake timers. */
-  readonly setKeepAlive?: ((keepAlive: boolean) => void) | undefined
 }
 
 export interface CapturedContext {

@@ -29,6 +29,13 @@ const PACK_FROM_RECORDS_PER_FIELD_LIST = 5
 const PACK_FROM_TEXT_LENGTH = 1_000
 const PACK_FROM_TEXT_PER_OBJECT = 100
 
+export interface Captured {
+  readonly copy: unknown
+  readonly data: Buffer | undefined
+  /** Of the data or, without that, of the value's text and bytes. */
+  readonly bytes: number
+}
+
 export class Codec {
   #types: CustomTypes
 
@@ -42,17 +49,17 @@ export class Codec {
 
   /** Leaves the first `headroom` bytes to the caller. */
   encode(value: unknown, headroom: number): Buffer {
-    return this.capture(value, headroom).data
+    const lowering = new Lowering(this.#types)
+    return serialize(lowering.run(value), lowering, headroom)
   }
 
-  /** Encodes, and also gives what decoding would, which is cheaper than doing so. */
-  capture(value: unknown, headroom: number): { data: Buffer; copy: unknown } {
+  /** Gives what encoding and decoding would, which is cheaper than doing so. It encodes only if it is given `headroom`. */
+  capture(value: unknown, headroom: number | undefined): Captured {
     const lowering = new Lowering(this.#types)
     const tree = lowering.run(value)
-    const packs = lowering.hasBytes || packsFaster(lowering)
-    const data = packs ? pack(tree, headroom + 1) : stringify(tree, headroom + 1)
-    data[headroom] = FORMAT | (packs ? PACKED : data[headroom]) | (lowering.hasMarks ? MARKED : 0)
-    return { data, copy: lowering.hasMarks ? revive(tree, this.#types) : tree }
+    const data = headroom === undefined ? undefined : serialize(tree, lowering, headroom)
+    const copy = lowering.hasMarks ? revive(tree, this.#types) : tree
+    return { data, bytes: data?.length ?? lowering.contentLength, copy }
   }
 
   /** Throws on data that it cannot read. */
@@ -74,6 +81,13 @@ export class Codec {
       Object.assign(() => decoded, { direct: { copy: undefined, source: decoded } })
     )
   }
+}
+
+function serialize(tree: unknown, lowering: Lowering, headroom: number): Buffer {
+  const packs = lowering.hasBytes || packsFaster(lowering)
+  const data = packs ? pack(tree, headroom + 1) : stringify(tree, headroom + 1)
+  data[headroom] = FORMAT | (packs ? PACKED : data[headroom]) | (lowering.hasMarks ? MARKED : 0)
+  return data
 }
 
 /** JSON decodes faster until a value repeats its lists of fields often, or is mostly text that needs no scanning. */

@@ -138,7 +138,8 @@ export class Lowering {
   #record(record: Record<string, unknown>, depth: number): unknown {
     if (hasSymbolField(record)) throw new Unsupported('an object with a symbol as a key', 'Use string keys.')
     // Getters run once, here, so that what is checked is what is stored.
-    const lowered = { ...record }
+    // Without the prototype in front, V8 would give each copy that is frozen a hidden class of its own.
+    const lowered: Record<string | symbol, unknown> = { __proto__: Object.prototype, ...record }
     if (inspect.custom in lowered) delete lowered[inspect.custom]
     const names = Object.keys(lowered)
     this.#countMembers(names.length)

@@ -56,11 +56,9 @@ export function encodeEntry(
   const { tags, feeds, isSpoiled } = dependencies
   const names =
     isSpoiled || !(tags || feeds) ? NO_NAMES : new Names([...(tags?.keys() ?? [])], [...(feeds?.values() ?? [])])
-  const { data, copy } = codec.capture(result, names.valueAt)
-  // V8 gives each frozen spread a hidden class of its own, which would slow every later use of the value.
-  const value = policy.frozen ? codec.decode(data, names.valueAt) : copy
-
   const { startedAt, leasedBy = /* @started-at */ startedAt, generation, isWrittenThrough = false } = origin
+  const { data, bytes, copy } = codec.capture(result, generation > 0 && !isSpoiled ? names.valueAt : undefined)
+
   const askedMs = ttlOf(policy, result)
   const ttlMs = Math.max(
     0,
@@ -68,23 +66,22 @@ export function encodeEntry(
   )
   const windowMs = ttlMs > 0 ? Math.ceil(Math.max(policy.staleWhileRevalidateMs, policy.staleIfErrorMs)) : 0
   const askedTtlMs = typeof policy.ttlMs === 'number' ? askedMs : askedMs + runtime.now() - startedAt
-  writeHeader(data, { ttlMs, askedTtlMs, windowMs, generation, isWrittenThrough }, names)
+  if (data) writeHeader(data, { ttlMs, askedTtlMs, windowMs, generation, isWrittenThrough }, names)
 
-  const isTooLarge = data.length > MAX_VALUE_BYTES
+  const isTooLarge = bytes > MAX_VALUE_BYTES
   if (isTooLarge || dependencies.hasTooMany) state.stats.oversizeValues++
   if (isTooLarge) {
-    const problem = `A value of ${JSON.stringify(state.name)} takes ${data.length} bytes and was not cached.`
+    const problem = `A value of ${JSON.stringify(state.name)} takes ${bytes} bytes and was not cached.`
     client.report(new UnstaleError('VALUE_TOO_LARGE', problem, `Keep values within ${MAX_VALUE_BYTES} bytes.`))
   }
   const obstacle = dependencies.hasTooMany ? TOO_MANY_TAGS : read.obstacle
   if (obstacle) reportUnstored(client, state, obstacle)
-  const isFit = !isTooLarge && !isSpoiled
   return {
-    value,
+    value: copy,
     dependencies,
     names,
-    data: isFit && generation > 0 ? data : undefined,
-    encodedBytes: isFit ? data.length : undefined,
+    data: isTooLarge ? undefined : data,
+    encodedBytes: isTooLarge || isSpoiled ? undefined : bytes,
     ttlMs,
     keptMs: ttlMs + windowMs,
     rowVersion: policy.rowVersion && versionOf(policy, result),

@@ -79,7 +79,7 @@ export class Leases {
     const lacksSnapshot = hasTags && !position
     if (lacksSnapshot || toLoad.some(needsFence)) await this.#prepare(toLoad, lacksSnapshot)
     // Owned loads start before any wait, so that overlapping batches cannot wait for each other in a cycle.
-    this.#loads.launch(toLoad)
+    for (const load of toLoad) this.#loads.launch(load)
     if (waiting.length > 0) this.#poll(waiting, endings, versions.sentAt)
     if (offered.length > 0) await this.#takeOffered(offered, found, exchange)
   }

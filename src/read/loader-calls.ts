@@ -3,7 +3,7 @@ import { UnstaleError } from '../base/errors.ts'
 import { groupBy } from '../base/group.ts'
 import type { CapturedContext, Timer } from '../base/runtime.ts'
 import { Dependencies } from '../tags/dependencies.ts'
-import { Deadlines } from '../transport/deadlines.ts'
+import { Batcher } from '../transport/batcher.ts'
 import { inOrder, mayBeOneIdsFault } from './batch-results.ts'
 import type { Filler } from './filler.ts'
 import { Context } from './load-context.ts'
@@ -22,38 +22,34 @@ const MAX_INHERITED_PER_BATCH = 250_000
 export class LoaderCalls {
   readonly parts: Parts
   readonly filler: Filler
-  /** By length; negative for loads that nobody waits for, which must not keep the process alive. */
-  readonly #deadlines = new Map<number, Deadlines>()
+  /** Those that more readers may join, or that may share a call of `loadMany`, wait for the end of the turn. */
+  readonly #gathering: Batcher<Load>
 
   constructor(parts: Parts, filler: Filler) {
     this.parts = parts
     this.filler = filler
+    this.#gathering = new Batcher(parts.client, async (loads) => this.#callTogether(loads))
   }
 
-  deadlines(ms: number, isAwaited: boolean): Deadlines {
-    const name = isAwaited ? ms : -ms
-    let deadlines = this.#deadlines.get(name)
-    if (!deadlines) {
-      deadlines = new Deadlines(this.parts.runtime, ms, isAwaited, () => this.#deadlines.delete(name))
-      this.#deadlines.set(name, deadlines)
-    }
-    return deadlines
+  start(load: Load): void {
+    if (load.lease && !isBatched(load)) new LoaderCall(this, [load]).enter()
+    else this.#gathering.add(load, undefined)
   }
 
-  run(loads: readonly Load[]): void {
-    let batched: Load[] | undefined
-    for (const load of loads) {
-      if (!load.first.policy.loadMany || load.first.isPrivate) new LoaderCall(this, [load]).enter()
-      else if (!batched?.push(load)) batched = [load]
-    }
-    if (!batched) return
-    // Two spellings of a UUID in one call would get one row back.
-    const groupOf = ({ first: { state, scope, shape } }: Load): string => `${shape} ${state.keyPrefix}${scope ?? ''}`
-    for (const batch of groupBy(batched, groupOf).values()) {
+  #callTogether(loads: readonly Load[]): void {
+    for (const batch of groupBy(loads, batchOf).values()) {
       const size = batch[0].first.state.inherits ? MAX_INHERITING_BATCH : batch.length
       while (batch.length > 0) new LoaderCall(this, batch.splice(0, size)).enter()
     }
   }
+}
+
+const isBatched = ({ first }: Load): boolean => first.policy.loadMany !== undefined && !first.isPrivate
+
+/** Two spellings of a UUID have different shapes, and in one call they would get one row back. */
+function batchOf(load: Load): unknown {
+  const { state, scope, shape } = load.first
+  return isBatched(load) ? `${shape} ${state.keyPrefix}${scope ?? ''}` : load
 }
 
 /** One call of a loader. It belongs to no caller, and ends its loads exactly once. */
@@ -90,8 +86,7 @@ class LoaderCall extends ParentLoad implements Job {
     }
     slots.queuedIds += this.#loads.length
     const giveUp = (): void => this.#fail(this.#overloaded(`found no free slot for a load within ${MAX_QUEUE_MS} ms`))
-    const calls = this.#calls
-    this.#deadline = calls.deadlines(MAX_QUEUE_MS, this.#first.isAwaited).add(calls.parts.runtime.now(), giveUp)
+    this.#deadline = this.parts.runtime.timer(MAX_QUEUE_MS, giveUp, this.#first.isAwaited)
   }
 
   include(request: Request): void {
@@ -110,7 +105,7 @@ class LoaderCall extends ParentLoad implements Job {
 
   start(slots: Slots): void {
     this.#leaveQueue()
-    const { runtime, client, fence, tracer } = this.#calls.parts
+    const { runtime, client, fence, tracer } = this.parts
     const loads = this.#loads
     const { state, isAwaited } = this.#first
     const leader = loads[0].leader ?? loads.find((load) => load.leader)?.leader ?? this.#first
@@ -125,7 +120,7 @@ class LoaderCall extends ParentLoad implements Job {
       load.startedAt = this.#startedAt
     }
     state.stats.loads += loads.length
-    this.#deadline = this.#calls.deadlines(policy.loadTimeoutMs, isAwaited).add(this.#startedAt, () => this.#timeOut())
+    this.#deadline = runtime.timer(policy.loadTimeoutMs, () => this.#timeOut(), isAwaited)
 
     const single = loads.length === 1 ? policy.load : undefined
     const ids = (): unknown[] => loads.map(({ first }) => first.id)
@@ -144,7 +139,7 @@ class LoaderCall extends ParentLoad implements Job {
 
   #contextOf({ caller, policy, scope }: Request): CapturedContext | undefined {
     const context = caller?.context
-    return context && (policy.isInline || this.#calls.parts.suitsScope(context, scope as string)) ? context : undefined
+    return context && (policy.isInline || this.parts.suitsScope(context, scope as string)) ? context : undefined
   }
 
   #describe(): Parameters<NonNullable<Parts['tracer']>['aroundLoad']>[0] {
@@ -203,7 +198,7 @@ class LoaderCall extends ParentLoad implements Job {
   #stop(): void {
     if (!this.isRunning) return
     this.end()
-    this.#first.state.stats.timeLoad(this.#calls.parts.runtime.now() - this.#startedAt)
+    this.#first.state.stats.timeLoad(this.parts.runtime.now() - this.#startedAt)
     this.slot.returnTo(this.#slots as Slots)
     this.#deadline?.cancel()
   }

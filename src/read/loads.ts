@@ -15,7 +15,6 @@ import type { Timer } from '../base/runtime.ts'
 import type { Lease, LeaseRequest } from '../contract/entries.ts'
 import { Batcher } from '../transport/batcher.ts'
 import { ignoreFault, type Shard } from '../transport/client.ts'
-import { Deadlines } from '../transport/deadlines.ts'
 import { breaksCycle } from './cycles.ts'
 import { NO_MARK } from './near-copies.ts'
 import type { Parts } from './parts.ts'
@@ -49,7 +48,7 @@ export class Load implements LeaseRequest, LoadRecord {
   followers: Request[] | undefined
   stage: 'waiting' | 'loading' | 'storing' = 'waiting'
   lease: HeldLease | undefined
-  isLocal = false
+  isLocal: boolean
   /** Its callers have their result, and the fill goes on behind them. */
   isAnswered = false
   startedAt = Number.NaN
@@ -60,7 +59,8 @@ export class Load implements LeaseRequest, LoadRecord {
   call: { include(request: Request): void; noteAbort(): void } | undefined
   #firstWaiting = 0
 
-  constructor(first: Request) {
+  constructor(first: Request, isLocal = false) {
+    this.isLocal = isLocal
     this.key = first.key
     this.shape = first.shape
     this.first = first
@@ -124,18 +124,16 @@ export class Load implements LeaseRequest, LoadRecord {
 /** This process's loads: who may share which, when each may begin, and whose lease needs renewing. */
 export class Loads {
   readonly #parts: Parts
-  readonly #start: (loads: readonly Load[]) => void
+  readonly #start: (load: Load) => void
   /** The loads of each id, oldest first. Only the last can still be waiting. */
   readonly #lines = new Map<string, Load[]>()
   readonly #renewals: Batcher<Lease, Shard>
-  readonly #renewalTimes: Deadlines
   #renewal: Timer | undefined
 
-  constructor(parts: Parts, start: (loads: readonly Load[]) => void) {
-    const { client, runtime } = parts
+  constructor(parts: Parts, start: (load: Load) => void) {
+    const { client } = parts
     this.#parts = parts
     this.#start = start
-    this.#renewalTimes = new Deadlines(runtime, RENEW_EVERY_MS, false)
     this.#renewals = new Batcher(client, (leases, shard) =>
       client.call(shard, (store) => store.renew(leases, LEASE_MS)).catch(ignoreFault),
     )
@@ -177,31 +175,27 @@ export class Loads {
 
   /** Loads without a lease. */
   launchUnleased(requests: readonly Request[], isLocal = false): void {
-    const now = this.#parts.runtime.now()
-    const loading = requests.filter((request) => {
+    for (const request of requests) {
       if (request.neverLoads) request.resolve(undefined)
       else breaksCycle(request)
-      if (!request.isSettled) request.countMiss(now)
-      return !request.isSettled
-    })
-    const loads = Load.perId(loading)
-    for (const load of loads) load.isLocal = isLocal && !load.first.isPrivate
-    this.launch(loads)
+      if (request.isSettled) continue
+      request.countMiss(this.#parts.runtime.now())
+      this.launch(new Load(request, isLocal && !request.isPrivate))
+    }
   }
 
-  launch(loads: readonly Load[]): void {
-    if (loads.length === 0) return
-    this.#start(loads.filter((load) => this.#admit(load)))
-    if (this.#lines.size > 0) this.#renewal ??= this.#renewalTimes.add(this.#parts.runtime.now(), this.#renew)
+  launch(load: Load): void {
+    if (load.lease) this.#renewal ??= this.#parts.runtime.timer(RENEW_EVERY_MS, this.#renew)
+    if (this.#admit(load)) this.#start(load)
   }
 
   end(load: Load): void {
     const line = this.#lines.get(load.first.name)
     if (!line?.includes(load)) return
     if (line.length > 1) {
+      const next = line.indexOf(load) < MAX_LOADS_PER_ID && line[MAX_LOADS_PER_ID]
       line.splice(line.indexOf(load), 1)
-      const next = line[MAX_LOADS_PER_ID - 1]
-      if (next && !next.call) this.#start([next])
+      if (next) this.#start(next)
     } else this.#lines.delete(load.first.name)
     if (this.#lines.size > 0) return
     this.#renewal?.cancel()
@@ -238,7 +232,7 @@ export class Loads {
 
   readonly #renew = (): void => {
     const { client, runtime } = this.#parts
-    this.#renewal = this.#renewalTimes.add(runtime.now(), this.#renew)
+    this.#renewal = runtime.timer(RENEW_EVERY_MS, this.#renew)
     for (const line of this.#lines.values()) {
       for (const { key, shape, lease } of line) {
         const shard = lease && client.shardOfEntry(key)

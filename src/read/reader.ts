@@ -29,20 +29,17 @@ export class Reader {
   /** The lane is a shard or, for `loadMany`, which must get a turn's misses together, none. */
   readonly #reads: Batcher<Request, Shard>
   readonly #wholeTurnReads: Batcher<Request>
-  /** Requests that go straight to their loaders. The lane says whether they are local reloads. */
-  readonly #unleased: Batcher<Request, boolean>
 
   constructor(parts: Parts) {
     const { client } = parts
     this.#parts = parts
-    this.#loads = new Loads(parts, (loads) => calls.run(loads))
+    this.#loads = new Loads(parts, (load) => calls.start(load))
     this.filler = new Filler(parts, this.#loads, this.#readAgain)
     const calls: LoaderCalls = new LoaderCalls(parts, this.filler)
     this.#hits = new Hits(parts)
     this.leases = new Leases(parts, this.#loads, this.#hits, this.#readAgain)
     this.#reads = new Batcher(client, this.#read, { isEager: true })
     this.#wholeTurnReads = new Batcher(client, this.#read)
-    this.#unleased = new Batcher(client, async (requests, isLocal) => this.#loads.launchUnleased(requests, isLocal))
   }
 
   readonly submit = (request: Request): void => {
@@ -79,14 +76,14 @@ export class Reader {
     }
   }
 
-  readonly loadUncached = (request: Request): void => void this.#unleased.add(request, false)
+  readonly loadUncached = (request: Request): void => this.#loads.launchUnleased([request])
 
   #reloadsLocally(request: Request, near: NearCopies): boolean {
     const { state, policy, purpose, isPrivate } = request
     if (purpose !== 'read' || isPrivate || policy.nearBytes === 0 || !this.#parts.client.layout) return false
     request.generation = state.generation(this.#parts.client.partitionOf(request.key))
     const isLocal = policy.mayReloadLocally && near.reloadsLocally(request)
-    if (isLocal) this.#unleased.add(request, true)
+    if (isLocal) this.#loads.launchUnleased([request], true)
     else request.rejected = near.takeInvalidated(request) ?? request.rejected
     return isLocal
   }

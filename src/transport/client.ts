@@ -4,7 +4,6 @@ import type { Runtime, Timer } from '../base/runtime.ts'
 import type { EntryRef, Reply, Stored } from '../contract/entries.ts'
 import { type Layout, partitionOf } from '../contract/layout.ts'
 import type { Store, WholeSession } from '../contract/store.ts'
-import { Deadlines } from './deadlines.ts'
 
 /** Clients queue commands without limit while a server hangs, so stop handing them more. */
 const MAX_OVERDUE_CALLS = 1_000
@@ -61,7 +60,6 @@ export class StoreClient {
   /** A bit for each partition with invalidations that wait for a retry, whose entries this process knows to be old. */
   behind = 0
   readonly #onError: ClientSettings['onError']
-  readonly #deadlines: Deadlines
   readonly #home = newShard('')
   readonly #shards = new Map([['', this.#home]])
   #callsUnderWay = 0
@@ -74,7 +72,6 @@ export class StoreClient {
     this.isEmbedded = store.embedded
     this.readAtOnce = store.readAtOnce?.bind(store, keyPrefix)
     this.timeoutMs = storeTimeoutMs
-    this.#deadlines = new Deadlines(runtime, storeTimeoutMs, false)
     this.session = store.open(keyPrefix, this.report) as WholeSession
     this.layout = this.session.layout()
   }
@@ -203,7 +200,7 @@ export class StoreClient {
         return failed(error)
       }
       const watch = (): void => {
-        if (state === 'waiting') deadline = this.#deadlines.add(startedAt, overdue)
+        if (state === 'waiting') deadline = this.runtime.timer(this.timeoutMs, overdue)
       }
       // An embedded store has answered by the next step, as a rule.
       if (this.isEmbedded) void RESOLVED.then(watch)

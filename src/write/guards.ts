@@ -1,7 +1,6 @@
 import { UnstaleError } from '../base/errors.ts'
 import type { Timer } from '../base/runtime.ts'
 import { ignoreFault } from '../transport/client.ts'
-import type { Deadlines } from '../transport/deadlines.ts'
 import type { Invalidator } from './invalidator.ts'
 import { Change, type Target } from './target.ts'
 
@@ -29,16 +28,14 @@ interface Guard {
 /** The guards that one write holds in one cache. */
 export class Guards {
   readonly #invalidator: Invalidator
-  readonly #renewalTimes: Deadlines
   readonly #whenDown: WhenDown
   readonly #token: string
   readonly #guards = new Map<string, Guard>()
   #renewal: Timer | undefined
   #renewing: Promise<void> | undefined
 
-  constructor(invalidator: Invalidator, renewalTimes: Deadlines, whenDown: WhenDown) {
+  constructor(invalidator: Invalidator, whenDown: WhenDown) {
     this.#invalidator = invalidator
-    this.#renewalTimes = renewalTimes
     this.#whenDown = whenDown
     this.#token = invalidator.client.runtime.uniqueId()
   }
@@ -118,7 +115,7 @@ export class Guards {
   }
 
   #send(guards: readonly Guard[]): Promise<unknown> {
-    this.#renewal ??= this.#renewalTimes.add(this.#invalidator.client.runtime.now(), this.#renew)
+    this.#renewal ??= this.#renewLater()
     const changes = guards.map((guard) => this.#placement(guard, false))
     for (const change of changes) change.takeLease = change.target.writeThrough?.takeLease
     const ended = (fault?: unknown): unknown => {
@@ -151,9 +148,13 @@ export class Guards {
     return change
   }
 
+  #renewLater(): Timer {
+    return this.#invalidator.client.runtime.timer(/* @guard-renewal */ RENEW_GUARDS_EVERY_MS, this.#renew)
+  }
+
   /** Placing a guard again extends it, or puts it back if the store has lost it. */
   readonly #renew = (): void => {
-    this.#renewal = this.#renewalTimes.add(this.#invalidator.client.runtime.now(), this.#renew)
+    this.#renewal = this.#renewLater()
     const toChange = (guard: Guard): Change => this.#placement(guard, false)
     this.#renewing ??= this.#change([...this.#guards.values()], toChange, ignoreFault).then(() => {
       this.#renewing = undefined

@@ -3,8 +3,7 @@ import type { AsyncContext, Runtime, WorkWatch } from '../base/runtime.ts'
 import { allSettled } from '../base/waits.ts'
 import { GUARD_MS } from '../contract/tags.ts'
 import { ignoreFault } from '../transport/client.ts'
-import { Deadlines } from '../transport/deadlines.ts'
-import { Guards, RENEW_GUARDS_EVERY_MS, type WhenDown } from './guards.ts'
+import { Guards, type WhenDown } from './guards.ts'
 import type { Invalidator } from './invalidator.ts'
 import { OpenWrite } from './open-write.ts'
 import { Change, type Target } from './target.ts'
@@ -27,7 +26,6 @@ export class Writer {
   readonly #whenDown: WhenDown
   readonly #writing: AsyncContext<OpenWrite>
   readonly #work: WorkWatch
-  readonly #renewalTimes: Deadlines
   #running = 0
   #onDrained: (() => void)[] = []
 
@@ -37,7 +35,6 @@ export class Writer {
     this.#whenDown = whenDown
     this.#writing = this.#runtime.shared('writing', () => this.#runtime.context())
     this.#work = workOfWrites(this.#runtime, this.#writing)
-    this.#renewalTimes = new Deadlines(this.#runtime, /* @guard-renewal */ RENEW_GUARDS_EVERY_MS, false)
   }
 
   /** The write that the caller is inside, if it has not ended. */
@@ -97,7 +94,7 @@ export class Writer {
   }
 
   openExplicit(): ExplicitWrite {
-    const guards = new Guards(this.invalidator, this.#renewalTimes, 'refuse')
+    const guards = new Guards(this.invalidator, 'refuse')
     let ending: Promise<void> | undefined
     this.#running++
     return {
@@ -136,7 +133,7 @@ export class Writer {
     for (const resolve of this.#onDrained.splice(0)) resolve()
   }
 
-  readonly #newGuards = (): Guards => new Guards(this.invalidator, this.#renewalTimes, this.#whenDown)
+  readonly #newGuards = (): Guards => new Guards(this.invalidator, this.#whenDown)
 
   #guard(write: OpenWrite, targets: readonly Target[]): Promise<void> {
     return write.isOpen ? write.guardsOf(this, this.#newGuards).place(targets) : Promise.reject(writeEnded())

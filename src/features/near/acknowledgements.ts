@@ -63,7 +63,6 @@ export class Acknowledgements {
       if (!covers(this.#latest.get(id), receipt)) silent.set(id, now + leftMs)
     if (silent.size === 0) return undefined
     return new Promise((resolve) => {
-      if (this.#waits.size === 0) this.#timer?.setKeepAlive?.(true)
       this.#waits.add({ receipt, silent, acknowledgementsBefore: this.#received, resolve })
       this.#timer ??= this.#nextCheck(now)
       if (mustAsk || !this.#subscription().isLive) void this.#askAgain()
@@ -75,11 +74,6 @@ export class Acknowledgements {
     this.#waits.delete(wait)
     wait.resolve()
     if (this.#waits.size > 0) return
-    // Setting a timer for each wait would slow it by a twentieth.
-    if (this.#timer?.setKeepAlive) {
-      this.#timer.setKeepAlive(false)
-      return
-    }
     this.#timer?.cancel()
     this.#timer = undefined
   }
