@@ -151,9 +151,12 @@ export class Loads {
     if (purpose !== 'read' || request.isPrivate) return false
     // The store has no value, so only the lease call can tell the reader anything.
     if (load.lease && load.first.purpose === 'read') request.rejected ??= ''
-    // One that has followed in vain waits for a load of its own, which no write can take from it.
-    const mayFollow = load.isLocal && load.stage === 'loading' && policy.mayReloadLocally && request.turns === 0
-    if (!mayFollow || /* @follow-local */ !state.near?.isUnchanged(load.first, load.mark)) return false
+    if (!load.isLocal || !policy.mayReloadLocally) return false
+    if (load.stage !== 'waiting') {
+      // One that has followed in vain waits for a load of its own, which no write can take from it.
+      const mayFollow = load.stage === 'loading' && request.turns === 0
+      if (!mayFollow || /* @follow-local */ !state.near?.isUnchanged(load.first, load.mark)) return false
+    }
     request.countMiss(this.#parts.runtime.now())
     this.#share(load, [request], true)
     return true

@@ -116,13 +116,14 @@ export class Copies implements NearCopies {
     return token
   }
 
-  reloadsLocally(entry: NearEntry): boolean {
-    const { key } = entry
-    const interest = this.#leaseOf(key)?.want(key)
-    // The store would only say so too.
-    if (this.#leaseOf(key)?.standing(key, this.mark()) === 'guarded') return true
-    if (!interest?.invalidated || interest.invalidated.holders > MAX_RELOADING_HOLDERS) return false
-    return !interest.isSlow && this.#slowness < MAX_SLOWNESS / 2 && this.isUnchanged(entry, this.mark())
+  reloadsLocally({ key, generation }: NearEntry): boolean {
+    const lease = this.#leaseOf(key)
+    const standing = lease?.standing(key, this.mark())
+    // Of a guard, the store would only say the same.
+    if (standing !== 'unchanged') return standing === 'guarded'
+    const { invalidated, isSlow } = this.#interestIn(key) as Interest
+    if (!invalidated || invalidated.holders > MAX_RELOADING_HOLDERS) return false
+    return !isSlow && this.#slowness < MAX_SLOWNESS / 2 && lease?.standing(generation, this.mark()) === 'unchanged'
   }
 
   isUnchanged({ key, generation }: NearEntry, mark: number): boolean {

@@ -59,6 +59,8 @@ export class Interests {
   readonly #byTag = new Map<string, Interest>()
   readonly #hasCopies: (tag: string) => boolean
   #unsent: Interest[] = []
+  /** They go with the next bitmap, unless they are read first: a hot id's notices may just have come in a burst. */
+  readonly #unread = new Set<string>()
   /** Undefined when it has to be drawn anew. */
   #bitmap: Buffer | undefined
   #sweptAt: number
@@ -100,13 +102,14 @@ export class Interests {
 
   /** Call it once the write has dropped the tag's copies. */
   noteWrite(tag: string, interest: Interest): void {
-    if (++interest.unreadWrites < MAX_UNREAD_WRITES) return
-    this.#byTag.delete(tag)
-    this.#bitmap = undefined
+    if (++interest.unreadWrites === MAX_UNREAD_WRITES) this.#unread.add(tag)
   }
 
   /** The bitmap to send, and what to call with a mark once the store has it. */
   take(now: number): { bitmap: Buffer; settle(mark: number | undefined): void } {
+    for (const tag of this.#unread)
+      if ((this.find(tag)?.unreadWrites ?? 0) >= MAX_UNREAD_WRITES && this.#byTag.delete(tag)) this.#bitmap = undefined
+    this.#unread.clear()
     if (now >= this.#sweptAt + SWEEP_EVERY_MS) this.#sweep(now, false)
     else if (this.size > this.#sizeAfterSweep + MAX_UNUSED) this.#sweep(now, true)
     const bits = Math.min(

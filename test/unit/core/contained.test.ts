@@ -96,6 +96,16 @@ for (const [layout, settings] of LAYOUTS) {
       }
     })
 
+    test('an id whose notices come in a burst is still reloaded without the store', async () => {
+      const { w, holder, writer, isNear } = await withHolder()
+      assert.ok(await isNear(2))
+      for (let write = 0; write < 20; write++) await writer.rows.invalidate(2)
+      holder.calls.length = 0
+      await w.finish(holder.rows.get(2))
+      assert.deepEqual(holder.calls, [])
+      assert.ok(await isNear(2))
+    })
+
     test('an id that is written again and again with no read is no longer held, and the others are', async () => {
       const { w, holder, writer, isNear, timed } = await withHolder()
       assert.ok(await isNear(2))
