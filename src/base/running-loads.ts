@@ -62,7 +62,7 @@ export class LoadWatch implements RunningLoads {
   isWatching = false
   readonly #context: AsyncContext<WatchedLoad>
   readonly #now: () => number
-  readonly #running = new Set<WatchedLoad>()
+  #running = 0
   readonly #firstTakenAt = new WeakMap<object, number>()
   #stopHooks: (() => void) | undefined
   /** Rises when no promise job is left. */
@@ -86,7 +86,7 @@ export class LoadWatch implements RunningLoads {
   }
 
   run<R>(load: WatchedLoad, task: () => R): Promise<Awaited<R>> {
-    this.#running.add(load)
+    this.#running++
     if (!this.isWatching) {
       this.isWatching = true
       this.#firstWatchedTurn = ++this.#turn
@@ -98,9 +98,9 @@ export class LoadWatch implements RunningLoads {
     return this.untraced(() => this.#context.run(load, () => this.#runWith(false, call)))
   }
 
-  ended(load: WatchedLoad): void {
+  ended(): void {
     // The job that is running still needs its hook, and another load may follow.
-    if (this.#running.delete(load) && this.#running.size === 0) this.#afterThisJob(this.#stopIfIdle)
+    if (--this.#running === 0) this.#afterThisJob(this.#stopIfIdle)
   }
 
   noteRead(): WatchedLoad | undefined {
@@ -133,7 +133,7 @@ export class LoadWatch implements RunningLoads {
   }
 
   readonly #stopIfIdle = (): void => {
-    if (this.#running.size > 0) return
+    if (this.#running > 0) return
     this.#stopHooks?.()
     this.#stopHooks = undefined
     this.isWatching = false

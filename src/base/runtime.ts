@@ -47,7 +47,8 @@ export interface RunningLoads {
   /** The innermost one that the caller is part of. It may have ended. */
   current(): WatchedLoad | undefined
   run<R>(load: WatchedLoad, task: () => R): Promise<Awaited<R>>
-  ended(load: WatchedLoad): void
+  /** Once for each `run`. */
+  ended(): void
   /** Call it before making the promise of a read from a cache. Returns the running load that the caller is part of. */
   noteRead(): WatchedLoad | undefined
   /** Runs work of the library's own, which serves many loads and tells each of them what it depends on. */

@@ -195,11 +195,11 @@ export class Loads {
   end(load: Load): void {
     const line = this.#lines.get(load.first.name)
     if (!line?.includes(load)) return
-    if (line.length > 1) {
-      const next = line.indexOf(load) < MAX_LOADS_PER_ID && line[MAX_LOADS_PER_ID]
-      line.splice(line.indexOf(load), 1)
-      if (next) this.#start(next)
-    } else this.#lines.delete(load.first.name)
+    const next = line.indexOf(load) < MAX_LOADS_PER_ID && line[MAX_LOADS_PER_ID]
+    // Even a line that goes is emptied: the tables that a map has outgrown keep it until a full collection.
+    line.splice(line.indexOf(load), 1)
+    if (next) this.#start(next)
+    else if (line.length === 0) this.#lines.delete(load.first.name)
     if (this.#lines.size > 0) return
     this.#renewal?.cancel()
     this.#renewal = undefined

@@ -44,7 +44,7 @@ export class ParentLoad implements Parent {
   end(): void {
     this.isRunning = false
     this.enclosing = undefined
-    this.parts.runtime.loads.ended(this)
+    this.parts.runtime.loads.ended()
   }
 
   admits({ prefix, client, fence }: Parts): boolean {
