@@ -14,7 +14,7 @@
  * it, and resolves when each has acknowledged it or run out of lease.
  *
  *     hit      cache/collection -> read/reader
- *     miss                                     -> leases -> shared-loads -> loader-calls -> filler
+ *     miss                                     -> leases -> loads -> loader-calls -> filler
  *     write    cache/collection -> write/writer -> open-write -> guards -> invalidator
  */
 import { badOption, checkName, listOf, requiredFunction } from '../base/checks.ts'

@@ -83,7 +83,7 @@ export interface Extension {
   keyPrefix(name: string): string
 }
 
-/** What an invalidation ends: an id, a tag or a collection. */
+/** What is invalidated: an id, a tag or a collection. */
 export interface Target {
   /** Equal for targets that need only one invalidation. */
   readonly name: string

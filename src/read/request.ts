@@ -210,7 +210,7 @@ export class Request implements EntryRef {
   reject(error: unknown): void {
     const { caller } = this
     this.caller = undefined
-    // A loader that catches the error would cache its fallback, which no invalidation is bound to end.
+    // A loader that catches the error would cache its fallback, which no invalidation is bound to reach.
     /* @failed-read */ caller?.parent?.dependencies.doNotStore(FAILED_READ)
     caller?.reject(error)
   }

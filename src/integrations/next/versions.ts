@@ -8,7 +8,7 @@ const VERSION_TTL_MS = 30 * 86_400_000
 export const ANY_PATH = '_N_T_'
 
 /**
- * What an invalidation cannot say, since it only ends entries: that a result is stale but may be served, or that some
+ * What an invalidation cannot say, since it only removes entries: that a result is stale but may be served, or that some
  * path has been revalidated. A tag's version is a random text in an entry of its own. Losing it only causes misses.
  */
 export class Versions {
