@@ -134,8 +134,9 @@ export class Conversation {
     const circumstances = this.circumstances(now)
     // The driver would queue it anyway, but would count that time against a timeout.
     const mayQueue = queue.running > 0 && mayWait && !this.#wire.isPipelined && !call.timeoutMs
-    if (mayQueue && open?.isReading !== false && decide(call, { ...circumstances, isAlone: true }, now).kind !== 'pass')
-      return false
+    const ifAlone =
+      mayQueue && open?.isReading !== false ? decide(call, { ...circumstances, isAlone: true }, now) : undefined
+    if (ifAlone && ifAlone.kind !== 'pass') return false
     const { database } = circumstances
     database.noteRead(now)
     if (call.load && mayWait && !open?.holdsLocks) {
@@ -143,7 +144,7 @@ export class Conversation {
       if (preparing) return this.#waitFor(within(database.host.runtime, patienceOf(call), preparing, undefined, true))
     } else if (call.load?.ready) call.load.doNotStore()
 
-    let decision = decide(call, circumstances, now)
+    let decision = ifAlone ?? decide(call, circumstances, now)
     if (decision.kind === 'wait') {
       if (this.#obtain(decision, call, circumstances, mayWait && circumstances.isAlone)) return false
       decision = decision.otherwise
@@ -153,14 +154,15 @@ export class Conversation {
       serve(database, call, decision, now)
     } else if (open?.held.length) return this.#flush(open, call)
     else if (decision.kind === 'load') return this.#load(call, decision, circumstances, now)
-    else if (decision.kind === 'pass') {
-      const { shape } = call.statement
-      return this.#send(call, notePass(database, call, decision), undefined, () => {
-        shape.passMs += database.host.runtime.now() - now
-        return undefined
-      })
-    }
+    else if (decision.kind === 'pass') return this.#pass(call, notePass(database, call, decision), now)
     return true
+  }
+
+  #pass(call: Call & ReadCall, effects: Effects, now: number): boolean {
+    return this.#send(call, effects, undefined, () => {
+      call.statement.shape.passMs += this.database.host.runtime.now() - now
+      return undefined
+    })
   }
 
   /** Says whether the call waits for what it needs. Otherwise that is fetched for later calls. */

@@ -76,7 +76,7 @@ export function decide(read: Read, circumstances: Circumstances, now: number): D
   const { database, session, certainty, isAlone } = circumstances
   const { follower, catalog, host } = database
   const { standing, fault } = follower
-  const { statement, parameters } = read
+  const { statement } = read
   if (database.findPrimary && !session && fault) return wait('session', pass(NO_SESSION))
   if (fault instanceof NoLog) return pass(fault.kind === 'replica' ? REPLICA : 'the triggers are not installed')
   if (!standing || !parser.isLoaded) return wait('start', pass(fault ? NO_CHECK : 'the cache is starting'))
@@ -98,7 +98,9 @@ export function decide(read: Read, circumstances: Circumstances, now: number): D
   if (!planned) return wait('plan', pass('the catalog had not been read'))
   const { plan } = planned
   const refusal = plan.refusal ?? untraceableOf(read, plan, circumstances, standing)
-  if (refusal || !parameters) return pass(refusal ?? 'its parameters cannot be sent', planned)
+  if (refusal) return pass(refusal, planned)
+  const { parameters } = read
+  if (!parameters) return pass('its parameters cannot be sent', planned)
   const settings = session.settingsFor(plan)
   if (settings === undefined || (certainty === 'written' && (plan.isPersonal || catalog.mayChangeSessions))) {
     return wait('session', pass(NO_SESSION, planned))

@@ -25,6 +25,8 @@ export class Session implements Asker {
   readonly state: SessionState
   readonly role: string
   readonly isUtc: boolean
+  /** Each statement of a transaction then sees what has committed before it, as one outside a transaction does. */
+  readonly readsCommitted: boolean
   /** Equal for sessions that get equal plans. */
   readonly key: string
   /** Those of its keyed settings that are spelled as the application set them, and not as the server shows them. */
@@ -35,6 +37,7 @@ export class Session implements Asker {
     this.state = state
     this.role = role
     this.isUtc = /^(Etc\/)?(UTC|GMT)$/.test(settings.get('timezone') ?? '')
+    this.readsCommitted = /^read (un)?committed$/.test(settings.get('transaction_isolation') ?? '')
     this.key = digest(
       JSON.stringify([identity, login, role, obstacle, KEYED_SETTINGS.map((name) => settings.get(name))]),
     )
@@ -48,11 +51,6 @@ export class Session implements Asker {
   /** Those of the settings that it knows which have a dot in their names. */
   get dottedNames(): string[] {
     return [...this.state.settings.keys()].filter((name) => name.includes('.'))
-  }
-
-  /** Each statement of a transaction then sees what has committed before it, as one outside a transaction does. */
-  get readsCommitted(): boolean {
-    return /^read (un)?committed$/.test(this.state.settings.get('transaction_isolation') ?? '')
   }
 
   /** The values of the settings that the plan reads. Undefined if one of them has not been asked for. */

@@ -71,7 +71,7 @@ export class Callers {
   identify(exchange: Exchange, connection: number): void {
     for (const followed of this.#followed.get(connection) ?? []) {
       const { query, load } = followed
-      if ((query.string ?? query.build?.().text)?.toWellFormed() !== exchange.request.texts[0]) continue
+      if ((query.string ?? query.build?.().text)?.toWellFormed() !== exchange.request.text) continue
       exchange.isUncached ||= followed.isUncached
       if (exchange.load) continue
       exchange.load = load

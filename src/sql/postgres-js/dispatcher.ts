@@ -28,10 +28,10 @@ export class Dispatcher {
     this.#onSealed = onSealed
   }
 
-  /** Its request has grown, and had `known` statements before. */
-  take(exchange: Exchange, known: number): void {
+  /** Its request has grown. */
+  take(exchange: Exchange): void {
     if (exchange.stage !== 'collecting') {
-      this.#addBatch(exchange, known)
+      this.#addBatch(exchange)
       if (exchange.stage === 'sent') exchange.sendMore()
     } else if (exchange.request.isAwaited && this.#waiting.peekBack() !== exchange) this.#waiting.push(exchange)
   }
@@ -47,7 +47,7 @@ export class Dispatcher {
     if (!exchange || this.#isReading) return false
     const { kinds, prepared } = exchange.request
     const isFirst = exchange === first
-    const description = kinds === 'PDH' && prepared?.name === '' && this.#describe(exchange, prepared, isFirst)
+    const description = prepared?.name === '' && kinds === 'PDH' && this.#describe(exchange, prepared, isFirst)
     if (description === 'later') return false
     this.#waiting.shift()
     if (description) exchange.promise(description)
@@ -101,14 +101,13 @@ export class Dispatcher {
     exchange.seal(this.#shared.statements)
     this.#onSealed(exchange, isFirst)
     this.#conversation.add(exchange)
-    this.#addBatch(exchange, 1)
+    this.#addBatch(exchange)
   }
 
-  #addBatch(exchange: Exchange, from: number): void {
-    const { texts } = exchange.request
-    for (let index = from; index < texts.length; index++) {
-      const text = texts[index]
+  #addBatch(exchange: Exchange): void {
+    const { batch } = exchange.request
+    if (batch.length === 0) return
+    for (const text of batch.splice(0))
       this.#conversation.add(exchange.alongside(text === undefined ? text : this.#shared.statements.get(text)))
-    }
   }
 }

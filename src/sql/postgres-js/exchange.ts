@@ -6,7 +6,7 @@ import { MAX_RESULT_CHARACTERS, type Result } from '../core/host.ts'
 import { isRead, type Statement, type Statements } from '../core/statements.ts'
 import { readSessionAnswer, sessionQuery } from '../postgres/session.ts'
 import type { Caller } from '../shared.ts'
-import { BODY, kept, message, restored } from './messages.ts'
+import { Backlog, BODY, kept, message, restored } from './messages.ts'
 import { Description, Request } from './request.ts'
 
 const [PARSED, BOUND, NO_ROWS] = [kept('1'), kept('2'), kept('t', '\0\0') + kept('n')]
@@ -40,16 +40,14 @@ export class Exchange implements Call {
   readonly request = new Request()
   readonly isStream = false
   statement: Statement | undefined
-  parameters: readonly Parameter[] | undefined
   obstacle: string | undefined
-  format = ''
   isUncached = false
   load: Caller['load']
   timeoutMs: number | undefined
   ticket: number | undefined
-  unsent: Buffer[] = []
+  readonly unsent = new Backlog()
   /** For postgres.js, once the exchanges before it are done. */
-  output: Buffer[] = []
+  readonly output = new Backlog()
   stage: 'collecting' | 'deciding' | 'sent' | 'finished' = 'collecting'
   /** Its output would tell postgres.js that a write is done, so it waits for `answer`. */
   isHeld = false
@@ -61,14 +59,16 @@ export class Exchange implements Call {
   onDescribed: ((description: Description) => void) | undefined
   /** What the cache's own query has answered. */
   ownValue: string | undefined
-  readonly #endings: ((outcome: Outcome) => void)[] = []
-  #unanswered = 0
+  #endings: ((outcome: Outcome) => void)[] = []
+  #answers = 0
   #recording: Recording | undefined
   /** The cache's own query follows the statement before the same Sync, so that no pooler can part them. */
   #trailer: 'none' | 'sent' | 'arriving' = 'none'
   /** What postgres.js was told before the server was asked. */
   #promised: Description | undefined
   #description = ''
+  /** What stands in its key for how its statement was described when it was sealed. */
+  #typing: Description | string = 'Q'
   #rows: string[] | undefined
   #size = 0
   #command = ''
@@ -81,31 +81,39 @@ export class Exchange implements Call {
   /** A query of the cache's own, of which postgres.js hears nothing. */
   static own(line: Line, text: string): Exchange {
     const exchange = new Exchange(line)
-    exchange.unsent.push(message('Q', `${text}\0`))
+    exchange.unsent.add(message('Q', `${text}\0`))
     exchange.isDone = true
     exchange.#trailer = 'arriving'
     return exchange
+  }
+
+  /** A statement that is still to be described has no key, so its load needs these only at its end. */
+  get parameters(): readonly Parameter[] | undefined {
+    const { request } = this
+    return request.isSimple || (request.kinds === 'PDH' && isRead(this)) ? request.binding.parameters : undefined
+  }
+
+  get format(): string {
+    const typing = this.#typing
+    return `:${typeof typing === 'string' ? typing : typing.id}:${this.request.binding.columnFormats}:`
   }
 
   /** postgres.js binds an unnamed statement only once that is described, so a hit needs a description first. */
   promise(description: Description): void {
     this.#promised = description
     this.request.isAwaited = false
-    this.output.push(restored(PARSED + description.messages))
+    this.output.add(restored(PARSED + description.messages))
   }
 
   /** Fills in what the core decides by. */
   seal(statements: Statements): void {
-    const { kinds, prepared, texts, parameters, columnFormats, isSimple } = this.request
-    const text = texts.length === 0 ? '' : texts[0]
+    const { kinds, prepared, text, isSimple } = this.request
     const description = this.#promised ?? prepared?.description
     this.stage = 'deciding'
     this.statement = text === undefined ? undefined : statements.get(text)
-    // Without a key, a load needs its parameters only at its end.
-    this.parameters = isSimple || (kinds === 'PDH' && isRead(this)) ? parameters : undefined
-    this.format = `:${description?.id ?? prepared?.types ?? 'Q'}:${columnFormats ?? ''}:`
-    if (kinds === 'PDH' || (kinds[0] === 'P' && prepared?.name)) this.obstacle = 'it was not prepared yet'
-    else if (!isSimple || (kinds === 'BES' && !description)) this.obstacle = 'it is a cursor or a batch'
+    this.#typing = description ?? prepared?.types ?? 'Q'
+    if (kinds[0] === 'P' && (kinds === 'PDH' || prepared?.name)) this.obstacle = 'it was not prepared yet'
+    else if (!isSimple || (!description && kinds === 'BES')) this.obstacle = 'it is a cursor or a batch'
   }
 
   /** Stands for a further statement of a batch, so that the core knows what that may do. */
@@ -116,7 +124,7 @@ export class Exchange implements Call {
       ...{ statement: isPlain ? statement : undefined, parameters: undefined, obstacle: 'it is in a batch' },
       ...{ format: '', isStream: true, isUncached: false, load: undefined, ticket: undefined, timeoutMs: undefined },
       ...{ delay() {}, serve: never, fail: never, answer: () => this.answer() },
-      send: (_, ended) => this.#await(ended),
+      send: (_, ended) => void this.#endings.push(ended),
     }
   }
 
@@ -126,23 +134,24 @@ export class Exchange implements Call {
     this.stage = 'sent'
     this.#recording = recording
     this.#rows = recording && []
-    this.#await(ended)
+    this.#endings = [ended]
     this.sendMore()
     this.line.expect(this)
   }
 
   sendMore(): void {
-    const { request, unsent } = this
+    const { request, load } = this
     const recording = this.#recording
-    if (this.load && request.parameters.some((value) => value !== null && namesTheTime(value))) this.load.doNotStore()
+    let bytes = this.unsent.take()
+    if (!bytes) return
+    if (load && request.binding.parameters.some((value) => value !== null && namesTheTime(value))) load.doNotStore()
     if (recording?.settingNames && request.isSimple) {
-      const [last, own] = [unsent.pop() as Buffer, sessionQuery(recording.settingNames, recording)]
-      if (request.kinds === 'Q') unsent.push(message('Q', `${request.texts[0]}\n;${own}\0`))
-      else unsent.push(last.subarray(0, -BODY), message('P', `\0${own}\0\0\0`), ...RUN_UNNAMED)
+      const own = sessionQuery(recording.settingNames, recording)
+      if (request.kinds === 'Q') bytes = message('Q', `${request.text}\n;${own}\0`)
+      else bytes = Buffer.concat([bytes.subarray(0, -BODY), message('P', `\0${own}\0\0\0`), ...RUN_UNNAMED])
       this.#trailer = 'sent'
     }
-    for (const bytes of unsent) this.line.transmit(bytes)
-    this.unsent = []
+    this.line.transmit(bytes)
   }
 
   /** Takes a message of the server's reply, and says whether it is part of the output. */
@@ -188,7 +197,7 @@ export class Exchange implements Call {
   }
 
   answer(): void {
-    if (--this.#unanswered === 0) this.#close()
+    if (++this.#answers === this.#endings.length) this.#close()
   }
 
   serve(result: Result): void {
@@ -203,11 +212,6 @@ export class Exchange implements Call {
   fail(error: Error): void {
     if (error instanceof Refusal && this.request.isSimple) this.#close(error.message)
     else this.line.destroy(error instanceof Refusal ? new Error('The start of its transaction failed') : error)
-  }
-
-  #await(ended: (outcome: Outcome) => void): void {
-    this.#unanswered++
-    this.#endings.push(ended)
   }
 
   /** Says whether postgres.js needs the columns. It takes new ones in the middle of a reply. */
@@ -226,7 +230,7 @@ export class Exchange implements Call {
   #close(reply?: string): void {
     if (this.isDone) return
     this.isDone = true
-    if (reply) this.output.push(restored(reply + READY[this.line.shownStatus]))
+    if (reply) this.output.add(restored(reply + READY[this.line.shownStatus]))
     this.line.update()
   }
 }

@@ -20,11 +20,13 @@ export class Form {
   readonly #oids: readonly number[]
   readonly #description: string
   readonly #options: Options
-  readonly #converters: readonly unknown[]
+  readonly #ofColumn: unknown
+  /** Each of its columns' types once, with the parser that it had. */
+  readonly #parsers: readonly (readonly [number, unknown])[]
   readonly #Rows: new () => Rows
   readonly #name: string
   readonly #types: readonly number[]
-  readonly #columns: readonly Column[]
+  readonly #columns: Column[]
   readonly #areBinary: readonly boolean[]
 
   constructor(options: Options, query: Query, { oids }: Built, exchange: Exchange, rows: Rows) {
@@ -40,13 +42,15 @@ export class Form {
     this.#name = statement.name
     this.#types = [...statement.types]
     this.#columns = copyOf(columns)
-    this.#areBinary = (request.columnFormats ?? '').split(',').map((code) => code === '1')
-    this.#converters = this.#convertersNow()
+    this.#areBinary = request.binding.columnFormats.split(',').map((code) => code === '1')
+    this.#ofColumn = options.transform.column.from
+    this.#parsers = [...new Map(columns.map(({ type }) => [type, options.parsers[type]]))]
   }
 
   /** An application may replace a parser or a transform at any time, as Drizzle does when it is given the pool. */
   isCurrent(): boolean {
-    return this.#convertersNow().every((converter, index) => converter === this.#converters[index])
+    const { parsers, transform } = this.#options
+    return transform.column.from === this.#ofColumn && this.#parsers.every(([type, parser]) => parsers[type] === parser)
   }
 
   isFor(statement: Statement, query: Query, { oids }: Built): boolean {
@@ -73,7 +77,8 @@ export class Form {
   rowsOf({ isRaw }: Query, text: string, result: Result, state: object): Rows | undefined {
     if (descriptionOf(result) !== this.#description) return undefined
     const [ofValue, ofRow] = [this.#options.transform.value.from, this.#options.transform.row.from]
-    const columns = copyOf(this.#columns)
+    // As in postgres.js, the results of a prepared statement share its columns.
+    const columns = this.#name ? this.#columns : copyOf(this.#columns)
     const rows = new this.#Rows()
     for (const message of result.values as string[]) {
       const row = (isRaw ? [] : {}) as Record<string | number, unknown>
@@ -92,11 +97,6 @@ export class Form {
     rows.columns = columns
     rows.statement = { name: this.#name, string: text, types: [...this.#types], columns }
     return rows
-  }
-
-  #convertersNow(): unknown[] {
-    const { parsers, transform } = this.#options
-    return [transform.column.from, ...this.#columns.map(({ type }) => parsers[type])]
   }
 }
 

@@ -2,12 +2,11 @@
  * Answers a pool's reads before they take a connection. A read that it cannot answer goes on to postgres.js, and may
  * still be a hit on its connection. From the answer to that, the front learns the read's form.
  */
-import type { ReadCall } from '../core/call.ts'
 import type { Circumstances } from '../core/decide.ts'
 import type { Result } from '../core/host.ts'
 import { Front } from '../core/reads.ts'
 import type { Session } from '../core/session.ts'
-import { isRead } from '../core/statements.ts'
+import { isRead, type Statement } from '../core/statements.ts'
 import type { Caller, Shared } from '../shared.ts'
 import type { Callers } from './callers.ts'
 import type { Line } from './exchange.ts'
@@ -39,6 +38,7 @@ export class PoolFront {
   readonly #callers: Callers
   readonly #sql: Sql
   readonly #options: Options
+  readonly #liveOptions: Options
   readonly #front = new Front()
   /** By template, or else by statement, so that a query which never hits is not built twice. */
   readonly #forms = new WeakMap<object, Form[]>()
@@ -55,40 +55,34 @@ export class PoolFront {
     this.#sql = sql
     // Its connections keep the parsers and transforms that it was made with, though not what is in them.
     this.#options = { ...sql.options }
+    this.#liveOptions = sql.options
     // A pool of one connection keeps its queries in order.
     this.#isOpen = typeof max === 'number' && max > 1
   }
 
   readonly take = (query: Query, send: Query['handler'], { load, isUncached }: Caller): void => {
     // `debug` is told each query's connection.
-    if (!this.#isOpen || query.cursorFn || this.#sql.options.debug) {
+    if (!this.#isOpen || query.cursorFn || query.cancelled || this.#liveOptions.debug) {
       send(query)
       return
     }
     const source = isOrdinary(query) && (query.tagged ? query.strings : this.#shared.statements.get(query.strings[0]))
-    let isPassed = false
-    const pass: Pass = (ended) => {
-      this.#waiting.delete(pass)
-      // 3.4 has rejected a cancelled query, which would now block a connection for good.
-      if (isPassed || (query.cancelled && !query.build)) return ended?.()
-      isPassed = true
-      beforeSettled(query, (rows) => {
-        this.#learn(query, source, rows)
-        if (ended) void Promise.resolve().then(ended)
-      })
-      send(query)
-    }
     const forms = source && !load && !isUncached && this.#forms.get(source)
-    const circumstances = forms && this.#circumstances()
-    const read = circumstances && attempt(() => this.#readOf(query, forms, pass))
-    if (read) this.#front.take(read, circumstances, pass)
-    else pass()
+    if (!forms || !this.#offer(query, send, source, forms)) this.#pass(query, send, source)
   }
 
   /** The reads that are waiting for the cache would have had their connections by now. */
   end(): void {
     this.#isOpen = false
     for (const pass of this.#waiting) pass()
+  }
+
+  #pass(query: Query, send: Query['handler'], source: object | false, ended?: () => void): void {
+    beforeSettled(query, (rows) => {
+      this.#learn(query, source, rows)
+      if (ended) void Promise.resolve().then(ended)
+    })
+    send(query)
   }
 
   #circumstances(): Circumstances | undefined {
@@ -100,13 +94,24 @@ export class PoolFront {
     return { database, session, certainty, catalogChanges, transaction: 'none', isAlone: true }
   }
 
-  #readOf(query: Query, forms: readonly Form[], pass: Pass): ReadCall | undefined {
-    const built = build(query, this.#sql, this.#options)
-    const statement = this.#shared.statements.get(built.text)
+  /** Says whether the core has taken the query, which it does if one of the forms fits. */
+  #offer(query: Query, send: Query['handler'], source: object, forms: readonly Form[]): boolean {
+    const circumstances = this.#circumstances()
+    const built = circumstances && attempt(() => build(query, this.#sql, this.#options))
+    if (!built) return false
+    const statement = query.tagged ? this.#shared.statements.get(built.text) : (source as Statement)
     const form = forms.find((each) => each.isFor(statement, query, built))
-    const parameters = form?.isCurrent() && form.parametersOf(built)
-    if (!form || !parameters) return undefined
+    const parameters = form?.isCurrent() && attempt(() => form.parametersOf(built))
+    if (!form || !parameters) return false
     const state = this.#last?.state as object
+    let isPassed = false
+    const pass: Pass = (ended) => {
+      this.#waiting.delete(pass)
+      // 3.4 has rejected a cancelled query, which would now block a connection for good.
+      if (isPassed || (query.cancelled && !query.build)) return ended?.()
+      isPassed = true
+      this.#pass(query, send, source, ended)
+    }
     const read = {
       statement,
       parameters,
@@ -124,13 +129,15 @@ export class PoolFront {
         query.resolve(rows)
       },
     }
-    return isRead(read) ? read : undefined
+    if (!isRead(read)) return false
+    this.#front.take(read, circumstances, pass)
+    return true
   }
 
   #learn(query: Query, source: object | false, rows: Rows | undefined): void {
     const exchange = this.#callers.answering
     if (!exchange) return
-    const { line, result, parameters } = exchange
+    const { line, result } = exchange
     const { sessions, isInTransaction } = line.conversation
     // A query can be cancelled while another connection's reply is being read.
     this.#last = isInTransaction || !rows ? undefined : { line, session: sessions.last, state: query.state as object }
@@ -142,7 +149,7 @@ export class PoolFront {
       const form = new Form(this.#options, query, built, exchange, rows)
       const own = form.parametersOf(built)
       // A form must write what postgres.js has sent.
-      if (built.text !== exchange.request.texts[0] || JSON.stringify(own) !== JSON.stringify(parameters)) return
+      if (built.text !== exchange.request.text || JSON.stringify(own) !== JSON.stringify(exchange.parameters)) return
       const others = this.#forms.get(source)?.filter((each) => !each.isFor(exchange.statement, query, built)) ?? []
       this.#forms.set(source, [form, ...others.slice(0, MAX_FORMS - 1)])
     })

@@ -9,7 +9,7 @@ import { type Callers, connectionId } from './callers.ts'
 import { Dispatcher } from './dispatcher.ts'
 import { Exchange, type Line } from './exchange.ts'
 import { type Options, timeoutOf } from './internals.ts'
-import { BODY, endOf, Fields, Frames, joined, partOf } from './messages.ts'
+import { Backlog, BODY, endOf, Fields, partOf } from './messages.ts'
 import type { Names } from './request.ts'
 import { Transport } from './transport.ts'
 
@@ -35,13 +35,15 @@ export class Link extends Transport implements Wire, Line {
   #dispatcher!: Dispatcher
   #address: Address | undefined
   readonly #pool: Pool
-  readonly #frames = new Frames()
+  /** The start of a message of the server's, and how much of that is still to come. */
+  readonly #incomplete = new Backlog()
+  #missing = 0
   readonly #names: Names = { statements: new Map(), portals: new Map() }
   readonly #unanswered = new Denque<Exchange>()
   readonly #sent = new Denque<Exchange>()
-  #toServer: Buffer[] = []
+  readonly #toServer = new Backlog()
   /** What the server has said outside the reply to any request of postgres.js. */
-  #toClient: Buffer[] = []
+  readonly #toClient = new Backlog()
   #open: Exchange | undefined
   #processId: number | null = null
   #id = 0
@@ -117,7 +119,7 @@ export class Link extends Transport implements Wire, Line {
   }
 
   transmit(bytes: Buffer): void {
-    this.#toServer.push(bytes)
+    this.#toServer.add(bytes)
     this.update()
   }
 
@@ -129,12 +131,7 @@ export class Link extends Transport implements Wire, Line {
   }
 
   protected override received(chunk: Buffer): void {
-    let bytes: Buffer | undefined
-    try {
-      bytes = this.#frames.take(chunk)
-    } catch (error) {
-      this.destroy(error as Error)
-    }
+    const bytes = this.#wholeMessages(chunk)
     if (!bytes) return
     this.#isUpdateDue = true
     for (let at = 0, from = 0, end = 0; at < bytes.length; at = end) {
@@ -144,7 +141,7 @@ export class Link extends Transport implements Wire, Line {
       const isPassedOn = this.#hear(kind, exchange, bytes, at, end)
       if (isPassedOn && kind !== 'Z' && end < bytes.length) continue
       const output = exchange && !exchange.isDone ? exchange.output : this.#toClient
-      if (isPassedOn || at > from) output.push(partOf(bytes, from, isPassedOn ? end : at))
+      if (isPassedOn || at > from) output.add(partOf(bytes, from, isPassedOn ? end : at))
       from = end
       if (kind !== 'Z') continue
       this.#sent.shift()?.finish()
@@ -169,6 +166,22 @@ export class Link extends Transport implements Wire, Line {
       void this.#pool.shared.part(this.#address, this, true)
     }
     this.update()
+  }
+
+  #wholeMessages(chunk: Buffer): Buffer | undefined {
+    this.#incomplete.add(chunk)
+    this.#missing -= chunk.length
+    if (this.#missing > 0) return undefined
+    const bytes = this.#incomplete.take() as Buffer
+    let at = 0
+    for (; at + BODY <= bytes.length && endOf(bytes, at) <= bytes.length; at = endOf(bytes, at)) {
+      // Something that is no PostgreSQL has answered.
+      if (endOf(bytes, at) < at + BODY)
+        return void this.destroy(new Error('The server sent a message with an impossible length'))
+    }
+    if (at < bytes.length) this.#incomplete.add(bytes.subarray(at))
+    this.#missing = at + BODY <= bytes.length ? endOf(bytes, at) - bytes.length : 0
+    return partOf(bytes, 0, at)
   }
 
   /** Says whether postgres.js gets the message. */
@@ -214,14 +227,13 @@ export class Link extends Transport implements Wire, Line {
   #collect(bytes: Buffer, start: number): number {
     const exchange = this.#open ?? new Exchange(this)
     const { request } = exchange
-    const known = request.texts.length
     let at = start
     for (; at < bytes.length && !request.isSynced && !isCopying(bytes, at); at = endOf(bytes, at))
-      request.add(String.fromCharCode(bytes[at]), new Fields(bytes, at + BODY), this.#names)
+      request.add(bytes, at, this.#names)
     if (!this.#open) this.#unanswered.push(exchange)
     this.#open = request.isSynced ? undefined : exchange
-    exchange.unsent.push(partOf(bytes, start, at))
-    this.#dispatcher.take(exchange, known)
+    exchange.unsent.add(partOf(bytes, start, at))
+    this.#dispatcher.take(exchange)
     return at
   }
 
@@ -239,7 +251,8 @@ export class Link extends Transport implements Wire, Line {
   readonly #update = (): void => {
     try {
       do {
-        if (this.#toClient.length > 0) super.received(joined(this.#toClient.splice(0)))
+        const unasked = this.#toClient.take()
+        if (unasked) super.received(unasked)
       } while (this.#answerFirst() || this.#dispatcher?.startNext(this.#unanswered.peekFront()))
     } finally {
       this.#isUpdateDue = false
@@ -253,21 +266,18 @@ export class Link extends Transport implements Wire, Line {
 
   #answerFirst(): boolean {
     const first = this.#unanswered.peekFront()
-    if (!first || !(first.isDone || (first.output.length > 0 && !first.isHeld))) return false
-    const { output } = first
-    if (first.isDone) this.#unanswered.shift()
-    first.output = []
+    const output = first && (first.isDone || !first.isHeld) ? first.output.take() : undefined
+    if (first?.isDone) this.#unanswered.shift()
+    else if (!output) return false
     this.#pool.callers.answering = first
-    if (output.length > 0) super.received(joined(output))
+    if (output) super.received(output)
     this.#pool.callers.answering = undefined
     return true
   }
 
   #flushToServer(written?: () => void): boolean {
-    const parts = this.#toServer
-    if (parts.length === 0) return true
-    this.#toServer = []
-    return super.write(joined(parts), written)
+    const bytes = this.#toServer.take()
+    return !bytes || super.write(bytes, written)
   }
 }
 

@@ -1,7 +1,10 @@
 /** PostgreSQL's messages: a type, a length that counts itself, and a body. Those that are kept are Latin-1 strings. */
 export const BODY = 5
 
-export const endOf = (bytes: Buffer, start: number): number => start + 1 + bytes.readInt32BE(start + 1)
+const integerIn = (bytes: Buffer, at: number): number =>
+  (bytes[at] << 24) | (bytes[at + 1] << 16) | (bytes[at + 2] << 8) | bytes[at + 3]
+
+export const endOf = (bytes: Buffer, start: number): number => start + 1 + integerIn(bytes, start + 1)
 
 export function message(type: string, body = ''): Buffer {
   const bytes = Buffer.from(`${type}\0\0\0\0${body}`)
@@ -18,8 +21,6 @@ export const integerAt = (messages: string, at: number): number =>
   (messages.charCodeAt(at + 1) << 16) |
   (messages.charCodeAt(at + 2) << 8) |
   messages.charCodeAt(at + 3)
-
-export const joined = (parts: readonly Buffer[]): Buffer => (parts.length === 1 ? parts[0] : Buffer.concat(parts))
 
 export const partOf = (bytes: Buffer, start: number, end: number): Buffer =>
   end - start === bytes.length ? bytes : bytes.subarray(start, end)
@@ -44,7 +45,7 @@ export class Fields {
 
   integer(size: 2 | 4): number {
     this.#at += size
-    return size === 2 ? this.#bytes.readUInt16BE(this.#at - 2) : this.#bytes.readInt32BE(this.#at - 4)
+    return size === 2 ? this.#bytes.readUInt16BE(this.#at - 2) : integerIn(this.#bytes, this.#at - 4)
   }
 
   /** A count and that many integers, as a text. */
@@ -63,24 +64,18 @@ export class Fields {
   }
 }
 
-/** Joins the server's chunks into whole messages. */
-export class Frames {
-  #parts: Buffer[] = []
-  #missing = 0
+/** Bytes that wait to be passed on. Mostly they come in one piece, which is then not copied. */
+export class Backlog {
+  #parts: Buffer[] | undefined
 
-  take(chunk: Buffer): Buffer | undefined {
-    this.#parts.push(chunk)
-    this.#missing -= chunk.length
-    if (this.#missing > 0) return undefined
-    const bytes = joined(this.#parts)
-    let at = 0
-    while (at + BODY <= bytes.length && endOf(bytes, at) <= bytes.length) {
-      // Something that is no PostgreSQL has answered.
-      if (endOf(bytes, at) < at + BODY) throw new Error('The server sent a message with an impossible length')
-      at = endOf(bytes, at)
-    }
-    this.#parts = at < bytes.length ? [bytes.subarray(at)] : []
-    this.#missing = at + BODY <= bytes.length ? endOf(bytes, at) - bytes.length : 0
-    return partOf(bytes, 0, at)
+  add(bytes: Buffer): void {
+    if (this.#parts) this.#parts.push(bytes)
+    else this.#parts = [bytes]
+  }
+
+  take(): Buffer | undefined {
+    const parts = this.#parts
+    this.#parts = undefined
+    return parts && (parts.length === 1 ? parts[0] : Buffer.concat(parts))
   }
 }

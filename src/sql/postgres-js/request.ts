@@ -1,9 +1,9 @@
 /** What postgres.js sends up to one Sync or simple Query, which the server ends with one ReadyForQuery. */
 import { LRUCache } from 'lru-cache'
-import type { Fields } from './messages.ts'
+import { BODY, Fields } from './messages.ts'
 
 /** The orders of messages that run one statement to its end. */
-const SIMPLE = new Set(['Q', 'BES', 'PDBES', 'PDHBES'])
+const SIMPLE = ['BES', 'Q', 'PDBES', 'PDHBES']
 const MAX_KINDS = 8
 
 const ids = new LRUCache<string, number>({ maxSize: 2_000_000, sizeCalculation: (_, messages) => messages.length })
@@ -41,6 +41,14 @@ export interface Names {
   readonly portals: Map<string, Prepared>
 }
 
+/** The values of a statement's parameters, and the formats in which its columns are wanted. */
+interface Binding {
+  readonly parameters: readonly (string | null)[]
+  readonly columnFormats: string
+}
+
+const UNBOUND: Binding = { parameters: [], columnFormats: '' }
+
 export class Request {
   /** The types of its first messages. */
   kinds = ''
@@ -49,54 +57,64 @@ export class Request {
   isAwaited = false
   /** Its first statement, unless that is a simple Query. */
   prepared: Prepared | undefined
-  /** The texts of its statements. One that is not known is undefined. */
-  readonly texts: (string | undefined)[] = []
-  /** Those of its first statement, from when that is bound. */
-  readonly parameters: (string | null)[] = []
-  columnFormats: string | undefined
+  /** The text of its first statement, or undefined if that is not known. */
+  text: string | undefined = ''
+  /** The texts of the further statements of a batch, until the core is told of them. */
+  readonly batch: (string | undefined)[] = []
   /** The statements whose descriptions are to come. */
   readonly described: (Prepared | undefined)[] = []
+  /** Null before its first statement. */
+  #lastText: string | undefined | null = null
+  #binding: Binding | Fields | undefined
   #isUnusual = false
 
   get isSimple(): boolean {
-    return SIMPLE.has(this.kinds) && !this.#isUnusual
+    return !this.#isUnusual && SIMPLE.includes(this.kinds)
   }
 
-  add(kind: string, fields: Fields, { statements, portals }: Names): void {
-    if (kind === 'Q') this.texts.push(fields.text())
-    else if (kind === 'P') {
-      const prepared = { name: fields.text(), text: fields.text(), types: fields.list(4), description: undefined }
-      statements.set(prepared.name, prepared)
-      this.#use(prepared)
-    } else if (kind === 'B') {
-      const portal = fields.text()
-      const prepared = statements.get(fields.text())
-      this.#use(prepared)
-      if (portal && prepared) portals.set(portal, prepared)
-      if (this.columnFormats === undefined) this.#bind(fields)
-    } else if (kind === 'E') {
-      const portal = fields.text()
-      this.#isUnusual ||= portal !== '' || fields.integer(4) !== 0
-      if (portal) this.#use(portals.get(portal))
-    } else if (kind === 'D') this.described.push(statements.get(fields.text().slice(1)))
-    else if (kind === 'C') {
-      const target = fields.text()
-      ;(target[0] === 'S' ? statements : portals).delete(target.slice(1))
-    }
+  /** That of its first statement. It is read only when asked for, since neither a write nor a pass needs it. */
+  get binding(): Binding {
+    const fields = this.#binding
+    if (!(fields instanceof Fields)) return fields ?? UNBOUND
+    const parameters: (string | null)[] = []
+    for (let left = fields.integer(2); left > 0; left--) parameters.push(fields.value())
+    this.#binding = { parameters, columnFormats: fields.list(2) }
+    return this.#binding
+  }
+
+  /** Takes the message that starts at `at`. */
+  add(bytes: Buffer, at: number, { statements, portals }: Names): void {
+    const kind = String.fromCharCode(bytes[at])
     if (this.kinds.length < MAX_KINDS) this.kinds += kind
     this.isSynced = kind === 'S' || kind === 'Q'
     this.isAwaited ||= this.isSynced || kind === 'H'
+    if (kind === 'S' || kind === 'H') return
+    const fields = new Fields(bytes, at + BODY)
+    const name = fields.text()
+    if (kind === 'B') {
+      const prepared = statements.get(fields.text())
+      this.#use(prepared?.text, prepared)
+      if (name && prepared) portals.set(name, prepared)
+      // No release sends binary parameters.
+      if (fields.list(2)) this.#isUnusual = true
+      this.#binding ??= fields
+    } else if (kind === 'E') {
+      this.#isUnusual ||= name !== '' || fields.integer(4) !== 0
+      if (name) this.#use(portals.get(name)?.text, portals.get(name))
+    } else if (kind === 'P') {
+      const prepared = { name, text: fields.text(), types: fields.list(4), description: undefined }
+      statements.set(name, prepared)
+      this.#use(prepared.text, prepared)
+    } else if (kind === 'Q') this.#use(name, undefined)
+    else if (kind === 'D') this.described.push(statements.get(name.slice(1)))
+    else if (kind === 'C') (name[0] === 'S' ? statements : portals).delete(name.slice(1))
   }
 
-  #bind(fields: Fields): void {
-    // No release sends binary parameters.
-    if (fields.list(2)) this.#isUnusual = true
-    for (let left = fields.integer(2); left > 0; left--) this.parameters.push(fields.value())
-    this.columnFormats = fields.list(2)
-  }
-
-  #use(prepared: Prepared | undefined): void {
-    if (this.texts.length === 0) this.prepared = prepared
-    if (this.texts.length === 0 || this.texts.at(-1) !== prepared?.text) this.texts.push(prepared?.text)
+  #use(text: string | undefined, prepared: Prepared | undefined): void {
+    if (this.#lastText === null) {
+      this.text = text
+      this.prepared = prepared
+    } else if (text !== this.#lastText) this.batch.push(text)
+    this.#lastText = text
   }
 }

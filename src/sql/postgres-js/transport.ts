@@ -93,9 +93,13 @@ export class Transport extends EventEmitter {
     if (open) return this.#adopt(await open(options, this.host, this.port))
     const target = path ? { path } : { host: this.host as string, port: this.port, noDelay: true }
     // A stream would allocate 64 kB for each read.
-    const callback = (size: number): boolean => socket.emit('data', Buffer.from(READ_BUFFER.subarray(0, size))) || true
-    const socket = connect({ ...target, ...(!options.ssl && { onread: { buffer: READ_BUFFER, callback } }) })
-    return this.#adopt(socket)
+    const callback = (size: number): true => {
+      const chunk = Buffer.allocUnsafe(size)
+      READ_BUFFER.copy(chunk, 0, 0, size)
+      this.received(chunk)
+      return true
+    }
+    return this.#adopt(connect({ ...target, ...(!options.ssl && { onread: { buffer: READ_BUFFER, callback } }) }))
   }
 
   async #connect(plain: Socket, options: Options): Promise<void> {
