@@ -59,6 +59,10 @@ export class Conversation {
     return this.#queue.hasWaitingCalls
   }
 
+  get isEnding(): boolean {
+    return this.#queue.isEnding
+  }
+
   get isInTransaction(): boolean {
     return this.#commits.transaction !== undefined || this.#wire.status !== 'I'
   }

@@ -14,6 +14,8 @@ export class SessionTracker {
   isPooled = false
   /** How many changes the catalog had counted when it was last read. */
   catalogChanges = 0
+  /** Until the answer is there, `last` is the session from before. */
+  isBeingRead = false
   readonly #database: Database
   readonly #wire: Wire
   #readAt = Number.NEGATIVE_INFINITY
@@ -69,6 +71,7 @@ export class SessionTracker {
     const sentAt = database.host.runtime.now()
     // A message from the server meanwhile may raise a new doubt.
     this.#certainty = 'exact'
+    this.isBeingRead = true
     try {
       const names = [...database.settingNames]
       const first = await this.#wire.readSession(names)
@@ -82,6 +85,8 @@ export class SessionTracker {
     } catch (error) {
       this.doubt()
       throw error
+    } finally {
+      this.isBeingRead = false
     }
     if (this.isElsewhere) database.noteOtherServer()
   }

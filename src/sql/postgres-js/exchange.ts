@@ -18,7 +18,6 @@ const VALUE = 11
 /** What an exchange needs of its connection. */
 export interface Line {
   readonly conversation: Conversation
-  readonly isOpen: boolean
   /** As postgres.js is to see it, with a transaction that is held back. */
   readonly shownStatus: string
   /** It will be given the server's reply. */

@@ -47,8 +47,12 @@ export class Form {
     this.#parsers = [...new Map(columns.map(({ type }) => [type, options.parsers[type]]))]
   }
 
-  /** An application may replace a parser or a transform at any time, as Drizzle does when it is given the pool. */
+  /**
+   * An application may replace a parser or a transform at any time, as Drizzle does when it is given the pool. In
+   * postgres.js, a prepared statement keeps those that it had.
+   */
   isCurrent(): boolean {
+    if (this.#name) return true
     const { parsers, transform } = this.#options
     return transform.column.from === this.#ofColumn && this.#parsers.every(([type, parser]) => parsers[type] === parser)
   }

@@ -2,14 +2,12 @@
  * Answers a pool's reads before they take a connection. A read that it cannot answer goes on to postgres.js, and may
  * still be a hit on its connection. From the answer to that, the front learns the read's form.
  */
-import type { Circumstances } from '../core/decide.ts'
 import type { Result } from '../core/host.ts'
 import { Front } from '../core/reads.ts'
-import type { Session } from '../core/session.ts'
+import { StandIn } from '../core/stand-in.ts'
 import { isRead, type Statement } from '../core/statements.ts'
 import type { Caller, Shared } from '../shared.ts'
 import type { Callers } from './callers.ts'
-import type { Line } from './exchange.ts'
 import { Form } from './form.ts'
 import { beforeSettled, build, type Options, type Query, type Rows, type Sql, timeoutOf } from './internals.ts'
 
@@ -44,8 +42,9 @@ export class PoolFront {
   readonly #forms = new WeakMap<object, Form[]>()
   /** Those of the reads that are waiting for the cache. */
   readonly #waiting = new Set<Pass>()
-  /** The connection that answered last, with its session then. It stands for the one that a query would get. */
-  #last: { readonly line: Line; readonly session: Session | undefined; readonly state: object } | undefined
+  readonly #standIn = new StandIn()
+  /** What postgres.js has said of the connection that answered last. */
+  #state: Query['state'] = null
   #isOpen: boolean
 
   constructor(shared: Shared, callers: Callers, sql: Sql) {
@@ -85,25 +84,16 @@ export class PoolFront {
     send(query)
   }
 
-  #circumstances(): Circumstances | undefined {
-    if (!this.#last?.line.isOpen) return undefined
-    const { sessions } = this.#last.line.conversation
-    const { last: session, database, catalogChanges } = sessions
-    if (session !== this.#last.session) return undefined
-    const certainty = sessions.certaintyAt(this.#shared.runtime.now())
-    return { database, session, certainty, catalogChanges, transaction: 'none', isAlone: true }
-  }
-
   /** Says whether the core has taken the query, which it does if one of the forms fits. */
   #offer(query: Query, send: Query['handler'], source: object, forms: readonly Form[]): boolean {
-    const circumstances = this.#circumstances()
+    const circumstances = this.#standIn.circumstances(this.#shared.runtime.now())
     const built = circumstances && attempt(() => build(query, this.#sql, this.#options))
     if (!built) return false
     const statement = query.tagged ? this.#shared.statements.get(built.text) : (source as Statement)
     const form = forms.find((each) => each.isFor(statement, query, built))
     const parameters = form?.isCurrent() && attempt(() => form.parametersOf(built))
     if (!form || !parameters) return false
-    const state = this.#last?.state as object
+    const state = this.#state as object
     let isPassed = false
     const pass: Pass = (ended) => {
       this.#waiting.delete(pass)
@@ -138,9 +128,9 @@ export class PoolFront {
     const exchange = this.#callers.answering
     if (!exchange) return
     const { line, result } = exchange
-    const { sessions, isInTransaction } = line.conversation
     // A query can be cancelled while another connection's reply is being read.
-    this.#last = isInTransaction || !rows ? undefined : { line, session: sessions.last, state: query.state as object }
+    this.#standIn.note(rows && line.conversation)
+    this.#state = query.state
     if (!source || !rows || !result || !isRead(exchange)) return
     // The two releases differ in what they make of it.
     if (rows.columns.some(({ name }) => name === '__proto__')) return

@@ -58,12 +58,8 @@ export class Link extends Transport implements Wire, Line {
     this.#pool = pool
   }
 
-  get isOpen(): boolean {
-    return this.readyState === 'open'
-  }
-
   get isReady(): boolean {
-    return this.#sent.isEmpty() && this.isOpen
+    return this.#sent.isEmpty() && this.readyState === 'open'
   }
 
   get shownStatus(): Status {

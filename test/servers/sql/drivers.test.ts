@@ -111,6 +111,23 @@ for (const through of Object.keys(DRIVERS)) {
       assert.deepEqual(errors, [])
     })
 
+    test('a pool serves nothing of the session before while the new one is being read', async (t) => {
+      const { pool: open, hits } = await stage(t, BLOG, { through })
+      const pool = open({ max: 2 })
+      const read = async () => (await pool.query('SELECT created_at::text FROM users WHERE id = $1', [1])).rows[0]
+      await until(() => hits(read))
+      const clients = [await pool.connect(), await pool.connect()]
+      for (const client of clients) await client.query("SET TIME ZONE 'Asia/Tokyo'")
+      for (const client of clients) client.release()
+      const reads = []
+      let isAnswered = false
+      while (!isAnswered) {
+        reads.push(read().finally(() => (isAnswered = true)))
+        await new Promise(setImmediate)
+      }
+      for (const row of await Promise.all(reads)) assert.match(row.created_at, /\+09$/)
+    })
+
     test('callers of one query share a load', async (t) => {
       const { driver, pool: open, hits } = await stage(t, BLOG, { through })
       const pool = open({ max: 4 })

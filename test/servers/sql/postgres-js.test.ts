@@ -94,21 +94,23 @@ const READS = {
   },
 
   async 'options that are changed after the first hits'(open) {
-    const sql = open({ max: 2, prepare: false })
-    const { options } = sql
-    const { parsers, serializers, transform } = options
     const seen = []
-    const changes = [
-      () => {},
-      () => (parsers[23] = (text) => `#${text}`),
-      () => (serializers[23] = (value) => `${value + 1}`),
-      () => (transform.column.from = (name) => name.toUpperCase()),
-      () => (options.transform = { ...transform, row: { from: Object.values } }),
-      () => (options.debug = (_, text) => seen.push(text)),
-    ]
-    for (const change of changes) {
-      change()
-      for (let round = 0; round < 3; round++) seen.push(shown(await sql`SELECT id FROM users WHERE id = ${1}`))
+    for (const prepare of [false, true]) {
+      const sql = open({ max: 2, prepare })
+      const { options } = sql
+      const { parsers, serializers, transform } = options
+      const changes = [
+        () => {},
+        () => (parsers[23] = (text) => `#${text}`),
+        () => (serializers[23] = (value) => `${value + 1}`),
+        () => (transform.column.from = (name) => name.toUpperCase()),
+        () => (options.transform = { ...transform, row: { from: Object.values } }),
+        () => (options.debug = (_, text) => seen.push(text)),
+      ]
+      for (const change of changes) {
+        change()
+        for (let round = 0; round < 3; round++) seen.push(shown(await sql`SELECT id FROM users WHERE id = ${1}`))
+      }
     }
     return seen
   },
