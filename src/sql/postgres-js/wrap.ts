@@ -38,7 +38,10 @@ export function wrapPostgres<Given extends object>(shared: Shared, given: Given)
 
 function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
   const { options } = plain
-  /** Its idle connections may close while entries that were built from its queries are still being read. */
+  /**
+   * Its idle connections may close while entries that were built from its queries are still being read. This set stands
+   * for it at each address, so that a pool which is never ended can be collected.
+   */
   const addresses = new Set<Address>()
   const pool: Pool = {
     shared,
@@ -48,7 +51,7 @@ function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
     join(link) {
       const own = options.path ? options : { ...options, host: [link.host as string], port: [link.port] }
       const address = shared.join(addressOf(own), link)
-      addresses.add(shared.join(address.key, pool))
+      addresses.add(shared.join(address.key, addresses))
       address.connect = () => openConnection(postgres, own)
       return address
     },
@@ -67,7 +70,7 @@ function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
   sql.end = async (...args) => {
     front.end()
     await end(...args)
-    await Promise.all(Array.from(addresses, (address) => shared.part(address, pool, false)))
+    await Promise.all(Array.from(addresses, (address) => shared.part(address, addresses, false)))
   }
   if (Symbol.asyncDispose in sql) Reflect.set(sql, Symbol.asyncDispose, () => sql.end())
   return pool.callers.watch(sql, front.take)

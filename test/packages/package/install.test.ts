@@ -92,6 +92,19 @@ test('from a git URL, the library and the command run with no optional peer', as
   await runsWithoutPeers(await install('cloned', `git+${pathToFileURL(repository)}`))
 })
 
+test('neither driver of the query cache needs the other', async () => {
+  for (const [peer, entry, name] of [
+    ['pg', 'sql', 'cachedPg'],
+    ['postgres', 'postgres-js', 'cachedPostgres'],
+  ]) {
+    const dir = join(temp, `with-${peer}`)
+    cpSync(packed, dir, { recursive: true })
+    symlinkSync(join(ROOT, 'node_modules', peer), join(dir, 'node_modules', peer))
+    const program = `import { ${name} } from 'unstale/${entry}'; console.log(${name}().stats())`
+    assert.equal(await node(dir, '--input-type=module', '-e', program), '[]')
+  }
+})
+
 test('import and require give the same names for every entry point', async () => {
   const found = JSON.parse(await node(withPeers, '--no-experimental-require-module', 'exports.mjs', ...names))
   for (const name of names) {

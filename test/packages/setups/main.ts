@@ -1,5 +1,6 @@
-// Runs the tests of this folder on Node 22, which its ORMs need, and then more of pg's tests through postgres.js.
+// Runs the tests of this folder on Node 22, which its ORMs need, and then the query cache's through postgres.js.
 import { spawnSync } from 'node:child_process'
+import { readdirSync, readFileSync } from 'node:fs'
 import { POSTGRES_JS } from '../../servers/sql/drivers.ts'
 import { node22 } from '../../support/node22.ts'
 
@@ -9,10 +10,10 @@ function run(node: string, files: string[], env = {}): void {
 }
 
 run(node22(), ['test/packages/setups/orms.ts', 'test/packages/setups/hosts.ts'])
-for (const SQL_DRIVER of Object.keys(POSTGRES_JS)) {
-  const files = ['narrowing', 'fuzz', 'security'].map((name) => `test/servers/sql/${name}.test.ts`)
-  run(process.execPath, files, { SQL_DRIVER })
-  run(process.execPath, ['--test-name-pattern=PgBouncer|replica', 'test/servers/sql/deployments.test.ts'], {
-    SQL_DRIVER,
-  })
-}
+
+// The other files have no driver, or name theirs.
+const staged = readdirSync('test/servers/sql')
+  .filter((name) => name.endsWith('.test.ts') && !/^(drivers|postgres-js)/.test(name))
+  .map((name) => `test/servers/sql/${name}`)
+  .filter((file) => readFileSync(file, 'utf8').includes('startStages'))
+for (const SQL_DRIVER of Object.keys(POSTGRES_JS)) run(process.execPath, staged, { SQL_DRIVER })

@@ -4,7 +4,7 @@ import { memoryStore } from '../../../src/index.ts'
 import { cachedPg } from '../../../src/sql/index.ts'
 import { startProxy } from '../../support/proxy.ts'
 import { until } from '../../support/wait.ts'
-import { BLOG, pg, startStages } from './stage.ts'
+import { BLOG, ONLY_PG, pg, startStages } from './stage.ts'
 
 const stage = await startStages()
 const NAME = 'SELECT name FROM users WHERE id = $1'
@@ -50,6 +50,7 @@ test("a loader inherits its queries' dependencies, whether they hit, miss or are
       ),
   }
   for (const [index, [kind, load]] of Object.entries(loaders).entries()) {
+    if (kind === 'callbacks' && ONLY_PG.skip) continue
     const id = index + 1
     if (kind === 'hit') await warm(NAME, [id])
     const { get, isServed } = entry(cache, kind, () => load(id))
@@ -79,7 +80,7 @@ test('a loader whose query has unknown dependencies is not stored', async (t) =>
   }
 })
 
-test("a loader's fallback for a query that timed out, or got no connection, is not stored", async (t) => {
+test("a loader's fallback for a query that timed out, or got no connection, is not stored", ONLY_PG, async (t) => {
   const { cache, plain, pool: open, warm } = await stage(t, BLOG)
   await warm(NAME, [2])
   const [pool, full] = [open(), open({ max: 1 })]
@@ -270,32 +271,36 @@ test('text past the limits passes through, and still invalidates', async (t) => 
   await ends('SELECT name FROM users WHERE id = 1', `${padding.repeat(11)} UPDATE users SET name = 'x' WHERE id = 1`)
 })
 
-test('a statement that passes through keeps its place among the calls, and drain comes after the last', async (t) => {
-  const { driver, connect, warm } = await stage(t, BLOG)
-  await warm(NAME, [1])
-  const logs = []
-  for (const Client of [pg.Client, driver.Client]) {
-    const client = await connect(Client)
-    const log = []
-    const run = (text, values?, then?) =>
-      client.query(text, values, (error, result) => {
-        log.push(error?.code ?? result.command)
-        then?.()
-      })
-    const DIVIDE = 'SELECT now(), 1 / $1::int'
-    await client.query(DIVIDE, [1])
-    await client.query(NAME, [1])
-    await new Promise(setImmediate)
-    const drained = () => new Promise((resolve) => client.once('drain', resolve)).then(() => log.push('drain'))
-    run(DIVIDE, [0])
-    run(NAME, [1])
-    await drained()
-    run('UPDATE posts SET title = title', [], () => run(DIVIDE, [1]))
-    await drained()
-    logs.push(log)
-  }
-  assert.deepEqual(logs, Array(2).fill(['22012', 'SELECT', 'drain', 'UPDATE', 'SELECT', 'drain']))
-})
+test(
+  'a statement that passes through keeps its place among the calls, and drain comes after the last',
+  ONLY_PG,
+  async (t) => {
+    const { driver, connect, warm } = await stage(t, BLOG)
+    await warm(NAME, [1])
+    const logs = []
+    for (const Client of [pg.Client, driver.Client]) {
+      const client = await connect(Client)
+      const log = []
+      const run = (text, values?, then?) =>
+        client.query(text, values, (error, result) => {
+          log.push(error?.code ?? result.command)
+          then?.()
+        })
+      const DIVIDE = 'SELECT now(), 1 / $1::int'
+      await client.query(DIVIDE, [1])
+      await client.query(NAME, [1])
+      await new Promise(setImmediate)
+      const drained = () => new Promise((resolve) => client.once('drain', resolve)).then(() => log.push('drain'))
+      run(DIVIDE, [0])
+      run(NAME, [1])
+      await drained()
+      run('UPDATE posts SET title = title', [], () => run(DIVIDE, [1]))
+      await drained()
+      logs.push(log)
+    }
+    assert.deepEqual(logs, Array(2).fill(['22012', 'SELECT', 'drain', 'UPDATE', 'SELECT', 'drain']))
+  },
+)
 
 test('a statement that passed through, or seldom hit, invalidates once its view has come to write', async (t) => {
   const { client, ends } = await stage(

@@ -5,7 +5,7 @@ import { test } from 'node:test'
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 import { until } from '../../support/wait.ts'
-import { pg, startStages } from './stage.ts'
+import { ONLY_PG, pg, startStages } from './stage.ts'
 
 const stage = await startStages()
 const SCHEMA = `CREATE TABLE items (id int PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'old');
@@ -13,7 +13,8 @@ const SCHEMA = `CREATE TABLE items (id int PRIMARY KEY, name text); INSERT INTO 
 const NAME = 'SELECT name FROM items WHERE id = 1'
 const RENAME = "UPDATE items SET name = 'new' WHERE id = 1"
 const nameOn = async (client) => (await client.query(NAME)).rows[0].name
-const isReady = (client) => until(() => client.readyForQuery)
+/** Only pg reports an error before the server is ready again. */
+const isReady = (client) => until(() => client.readyForQuery !== false)
 
 /** A transaction is held back only once its statements have succeeded. */
 async function rehearse(client, ...statements) {
@@ -44,7 +45,7 @@ test('a text that opens a transaction and then fails leaves it aborted', async (
   }
 })
 
-test('the rows of a transaction that a timed-out text has opened are not stored', async (t) => {
+test('the rows of a transaction that a timed-out text has opened are not stored', ONLY_PG, async (t) => {
   const { client, warm, same } = await stage(t, SCHEMA)
   const read = 'SELECT name FROM items WHERE id = $1'
   await warm(read, [2])
@@ -57,7 +58,7 @@ test('the rows of a transaction that a timed-out text has opened are not stored'
   assert.deepEqual(await same(read, [1]), [{ name: 'old' }])
 })
 
-test('a held-back BEGIN that times out is rolled back, so later writes commit', async (t) => {
+test('a held-back BEGIN that times out is rolled back, so later writes commit', ONLY_PG, async (t) => {
   const { client, plain, warm } = await stage(t, SCHEMA)
   await warm(NAME)
   await rehearse(client)
@@ -71,7 +72,7 @@ test('a held-back BEGIN that times out is rolled back, so later writes commit', 
   assert.equal(await nameOn(plain), 'new')
 })
 
-test('a held-back setting that times out does not take the later ones with it', async (t) => {
+test('a held-back setting that times out does not take the later ones with it', ONLY_PG, async (t) => {
   const { client, warm } = await stage(t, SCHEMA)
   const [first, second] = ['SET LOCAL lock_timeout = 5000', 'SET LOCAL search_path = other']
   await warm(NAME)
@@ -88,7 +89,7 @@ test('a held-back setting that times out does not take the later ones with it', 
   assert.deepEqual((await client.query('SHOW search_path')).rows, [{ search_path: 'other' }])
 })
 
-test('a pipelined client ends after a write whose answer waits', async (t) => {
+test('a pipelined client ends after a write whose answer waits', ONLY_PG, async (t) => {
   const { instance, url, plain } = await stage(t, SCHEMA)
   const client = new (instance().driver.Client)({ connectionString: url, pipeline: true })
   await client.connect()
@@ -114,7 +115,7 @@ test('a pool that ends answers the reads that were waiting for the cache', async
   assert.equal(name, 'new')
 })
 
-test('a pool that resets its connections on release serves nothing of the session before', async (t) => {
+test('a pool that resets its connections on release serves nothing of the session before', ONLY_PG, async (t) => {
   const { pool: newPool, hits } = await stage(t, SCHEMA)
   const pool = newPool({ max: 1 }).on('release', (_, client) => client.query('RESET search_path', () => {}))
   const client = await pool.connect()
@@ -124,7 +125,7 @@ test('a pool that resets its connections on release serves nothing of the sessio
   assert.equal(await nameOn(pool), 'old')
 })
 
-test("a pool whose connect or whose clients' query is replaced serves each caller its own rows", async (t) => {
+test("a pool whose connect or whose clients' query is replaced serves each caller its own rows", ONLY_PG, async (t) => {
   const { driver, url, cleanUp, warm } = await stage(t, SCHEMA)
   const tenant = new AsyncLocalStorage()
   const enter = () => `SET search_path = ${tenant.getStore()}`

@@ -15,7 +15,7 @@ import { programPath } from '../../support/programs.ts'
 import { startProxy } from '../../support/proxy.ts'
 import { startCluster } from '../../support/topologies.ts'
 import { until } from '../../support/wait.ts'
-import { BLOG, startStages, total } from './stage.ts'
+import { BLOG, ONLY_PG, startStages, total } from './stage.ts'
 
 const stage = await startStages()
 const NAME = 'SELECT name FROM users WHERE id = 1'
@@ -103,7 +103,7 @@ listen_port = ${port}\nunix_socket_dir =\nauth_type = any\npool_mode = transacti
   assert.deepEqual([...one.errors, ...other.errors], [])
 })
 
-test("the cache's own statements have nothing for which RDS Proxy pins a connection", async (t) => {
+test("the cache's own statements have nothing for which RDS Proxy pins a connection", ONLY_PG, async (t) => {
   const names = Array.from({ length: 300 }, (_, index) => `a_table_with_a_rather_long_name_${index}`)
   const { url, instance, cleanUp } = await stage(t, `${BLOG}; CREATE TABLE codes (code text PRIMARY KEY, user_id int)`)
   const statements = []

@@ -25,7 +25,14 @@ function likePg(postgres) {
       super()
       const connection = config.options ? { options: config.options } : {}
       const onnotice = (notice) => this.emit('notice', notice)
-      this.sql = postgres(config.connectionString ?? config, { max, connection, onnotice, types: { json } })
+      const idle_timeout = config.idleTimeoutMillis && config.idleTimeoutMillis / 1000
+      this.sql = postgres(config.connectionString ?? config, {
+        max,
+        connection,
+        onnotice,
+        idle_timeout,
+        types: { json },
+      })
     }
 
     query(config, values = config.values) {

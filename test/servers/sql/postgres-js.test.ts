@@ -340,6 +340,17 @@ for (const [name, plain] of Object.entries(POSTGRES_JS)) {
       )
     })
 
+    test("a loader's fallback for a query that got no connection is not stored", async (t) => {
+      const { cache, opener, postgres } = await start(t)
+      const sql = opener(postgres)({ max: 2, database: 'missing' })
+      const failing = { query: () => nameOf(sql, 1), begin: () => sql.begin(() => {}), reserve: () => sql.reserve() }
+      for (const [id, fail] of Object.entries(failing)) {
+        let loads = 0
+        const load = () => fail().then(assert.fail, () => ++loads)
+        for (const count of [1, 2]) assert.equal(await cache.getOrLoad(id, load, { ttl: '1h' }), count, id)
+      }
+    })
+
     test('a loader inherits from the queries of its transactions and reserved connections', async (t) => {
       const { sql, cache } = await start(t)
       const loaders = {

@@ -22,10 +22,11 @@ async function database(t) {
     const pool = new driver.Pool({ connectionString: url }).on('error', () => {})
     staged.cleanUp(() => pool.ending || pool.end())
     const read = async () => (await pool.query(NAME)).rows[0].name
-    /** A hit that needs no round trip is counted before `query` returns. */
+    /** A hit that needs no round trip is counted before any I/O. */
     async function hitsAtOnce() {
       const before = total(driver, 'hits')
       const reading = read()
+      await new Promise((resolve) => process.nextTick(resolve))
       const isAtOnce = total(driver, 'hits') > before
       await reading
       return isAtOnce

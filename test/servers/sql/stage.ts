@@ -18,7 +18,10 @@ export { pg }
 export const BLOG = readFileSync(new URL('statements/schema.sql', import.meta.url), 'utf8')
 
 /** `SQL_DRIVER` runs any of these tests through another of the `DRIVERS`. */
-const DRIVER = process.env.SQL_DRIVER ?? 'pg'
+export const DRIVER = process.env.SQL_DRIVER ?? 'pg'
+
+/** The options of a test that needs more of pg's interface than the other drivers are given. */
+export const ONLY_PG = { skip: DRIVER !== 'pg' && "it needs pg's own interface" }
 
 /** The longest there is, so that a timed check does not make up for a write that failed to invalidate. */
 const LONGEST_LAG = '1s'

@@ -4,7 +4,7 @@ import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { installTriggers } from '../../../src/sql/index.ts'
 import { until } from '../../support/wait.ts'
-import { BLOG, startStages } from './stage.ts'
+import { BLOG, DRIVER, startStages } from './stage.ts'
 
 const stage = await startStages()
 const NAME = 'SELECT name FROM users WHERE id=1'
@@ -151,8 +151,11 @@ test('a function written as a column, and a false IMMUTABLE', async (t) => {
 
 test('the time without a function', async (t) => {
   const { neverHits, warm } = await stage(t, `${BLOG}; UPDATE users SET name='now' WHERE id=1`)
-  await neverHits('SELECT $1::timestamptz FROM users WHERE id=1', ['now'])
-  await neverHits('SELECT id FROM users WHERE created_at < $1', [' Tomorrow 10:00'])
+  // postgres.js 3 makes a Date of such a parameter, and refuses these.
+  if (DRIVER !== 'postgres.js 3') {
+    await neverHits('SELECT $1::timestamptz FROM users WHERE id=1', ['now'])
+    await neverHits('SELECT id FROM users WHERE created_at < $1', [' Tomorrow 10:00'])
+  }
   await neverHits("SELECT id FROM users WHERE created_at < 'now'")
   await neverHits('SELECT name::timestamptz FROM users WHERE id=1')
   await neverHits('SELECT CURRENT_DATE, age(created_at) FROM users WHERE id=1')
