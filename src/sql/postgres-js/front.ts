@@ -70,10 +70,14 @@ export class PoolFront {
     if (!forms || !this.#offer(query, send, source, forms)) this.#pass(query, send, source)
   }
 
-  /** The reads that are waiting for the cache would have had their connections by now. */
+  /** The reads that are waiting for the cache would have had their connections by now, and a closing one awaits those. */
+  flush(): void {
+    for (const pass of this.#waiting) pass()
+  }
+
   end(): void {
     this.#isOpen = false
-    for (const pass of this.#waiting) pass()
+    this.flush()
   }
 
   #pass(query: Query, send: Query['handler'], source: object | false, ended?: () => void): void {
@@ -113,7 +117,7 @@ export class PoolFront {
       ticket: undefined,
       delay: () => void this.#waiting.add(pass),
       serve: (result: Result) => {
-        const rows = this.#isOpen && !query.cancelled && attempt(() => form.rowsOf(query, built.text, result, state))
+        const rows = !isPassed && !query.cancelled && attempt(() => form.rowsOf(query, built.text, result, state))
         if (!rows) return pass()
         this.#waiting.delete(pass)
         query.resolve(rows)

@@ -116,6 +116,7 @@ export interface Sql {
   (...args: unknown[]): unknown
   options: Options
   unsafe(text: string, parameters?: readonly unknown[]): Query
+  close(): Promise<void>
   end(options?: { timeout: number }): Promise<void>
 }
 

@@ -66,7 +66,11 @@ function openPool(shared: Shared, postgres: Postgres, plain: Sql): Sql {
   sql.options = new Proxy(sql.options, {
     get: (used, name) => Reflect.get(name === 'ssl' || name === 'socket' ? options : used, name),
   })
-  const { end } = sql
+  const { close, end } = sql
+  sql.close = () => {
+    front.flush()
+    return close()
+  }
   sql.end = async (...args) => {
     front.end()
     await end(...args)

@@ -324,6 +324,7 @@ for (const [name, plain] of Object.entries(POSTGRES_JS)) {
       await Promise.resolve()
       await sql.close()
       assert.deepEqual(events, ['U1'])
+      assert.equal((await read())[0].name, 'U1')
     })
 
     test('a loader over a pool of several hosts is never stale, and postgres.js 3 says that it is not cached', async (t) => {
