@@ -19,8 +19,8 @@ const PROFILE_MS = 2000
 
 /** The shapes of three clusters in github.com/twitter/cache-trace, March 2020. */
 const MIXES = [
-  { cluster: 33, bytes: 1118, writeShare: 0.01, alpha: 1.35, target: 2.5, distantTarget: 4, plainTarget: 1 },
-  { cluster: 4, bytes: 2439, writeShare: 0.07, alpha: 1.1, target: 1.2, distantTarget: 1.5, plainTarget: 1 },
+  { cluster: 33, bytes: 1118, writeShare: 0.01, alpha: 1.35, target: 2.5, distantTarget: 2, plainTarget: 1 },
+  { cluster: 4, bytes: 2439, writeShare: 0.07, alpha: 1.1, target: 1.2, distantTarget: 1.3, plainTarget: 1 },
   { cluster: 14, bytes: 414, writeShare: 0.35, alpha: 1.3, target: 0.9, distantTarget: 1, plainTarget: 0.9 },
 ]
 

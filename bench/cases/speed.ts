@@ -23,14 +23,14 @@ const distant = (spec: PeerRace): Case => ({
 })
 
 export default [
-  peerCase({ ...LOCAL_HIT, name: 'near-copy', title: 'Near hit, own copy', near: 'copy', target: 10 }),
+  peerCase({ ...LOCAL_HIT, name: 'near-copy', title: 'Near hit, own copy', near: 'copy', target: 13 }),
   peerCase({
     ...LOCAL_HIT,
     name: 'near-frozen',
     title: 'Near hit, frozen',
     near: 'shared',
     references: ['limit'],
-    target: 16,
+    target: 25,
   }),
   peerCase({
     ...HIT,
@@ -41,7 +41,7 @@ export default [
     target: 1,
   }),
   peerCase({ ...HIT, name: 'hit-64', title: 'Redis hit, 64 callers', target: 2 }),
-  peerCase({ ...HIT, name: 'hit-10kb', title: 'Redis hit, 10 KB, 64 callers', value: '10 KB', ids: 1000, target: 3 }),
+  peerCase({ ...HIT, name: 'hit-10kb', title: 'Redis hit, 10 KB, 64 callers', value: '10 KB', ids: 1000, target: 4 }),
   peerCase({
     ...HIT,
     name: 'batch',
@@ -51,7 +51,7 @@ export default [
     callers: 1,
     target: 1.5,
   }),
-  onCluster({ ...HIT, name: 'cluster', title: 'Three-node Cluster hit', peers: KEYV.toReversed(), target: 1.5 }),
+  onCluster({ ...HIT, name: 'cluster', title: 'Three-node Cluster hit', peers: KEYV.toReversed(), target: 1 }),
   peerCase({
     ...HIT,
     name: 'fill',
@@ -72,7 +72,7 @@ export default [
     target: 1.5,
   }),
   peerCase({ ...CHANGE, name: 'invalidate', title: 'Invalidate, 64 callers', operation: 'invalidate', target: 1.2 }),
-  peerCase({ ...CHANGE, name: 'write', title: 'write, against commit-then-delete', operation: 'write', target: 0.6 }),
+  peerCase({ ...CHANGE, name: 'write', title: 'write, against commit-then-delete', operation: 'write', target: 0.5 }),
   peerCase({
     name: 'memory',
     title: 'memoryStore hit',

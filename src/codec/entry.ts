@@ -9,7 +9,6 @@
  *
  * The store keeps it for the ttl plus the window.
  */
-import { readF64, readU32 } from '../base/bytes.ts'
 
 const FORMAT = 2
 const FLAGS_AT = 1
@@ -74,13 +73,13 @@ export class Names {
 
 export const NO_NAMES = new Names([], [], Buffer.alloc(0))
 
-export const readTtl = (data: Buffer): number => readF64(data, TTL_AT)
-export const readAskedTtl = (data: Buffer): number => readF64(data, ASKED_TTL_AT)
-export const readWindow = (data: Buffer): number => readU32(data, WINDOW_AT)
-export const readGeneration = (data: Buffer): number => readF64(data, GENERATION_AT)
+export const readTtl = (data: Buffer): number => data.readDoubleLE(TTL_AT)
+export const readAskedTtl = (data: Buffer): number => data.readDoubleLE(ASKED_TTL_AT)
+export const readWindow = (data: Buffer): number => data.readUInt32LE(WINDOW_AT)
+export const readGeneration = (data: Buffer): number => data.readDoubleLE(GENERATION_AT)
 export const isWrittenThrough = (data: Buffer): boolean => data[FLAGS_AT] === WRITTEN_THROUGH
 export const readVersion = (data: Buffer, { bytes }: Names, index: number): number =>
-  readF64(data, NAMES_AT + bytes.length + 8 * index)
+  data.readDoubleLE(NAMES_AT + bytes.length + 8 * index)
 
 export function writeVersion(data: Buffer, { bytes }: Names, index: number, version: number): void {
   data.writeDoubleLE(version, NAMES_AT + bytes.length + 8 * index)
@@ -89,17 +88,19 @@ export function writeVersion(data: Buffer, { bytes }: Names, index: number, vers
 /** Gives `expected` itself if those are the entry's names. Undefined for data that this release cannot read. */
 export function readNames(data: Buffer, expected?: Names): Names | undefined {
   if (data[0] !== FORMAT || data.length < NAMES_AT) return undefined
-  const end = NAMES_AT + readU32(data, NAMES_LENGTH_AT)
+  const end = NAMES_AT + data.readUInt32LE(NAMES_LENGTH_AT)
   if (end === NAMES_AT) return NO_NAMES
   if (end > data.length) return undefined
-  if (expected?.bytes.compare(data, NAMES_AT, end) === 0) return expected
+  const names = expected?.bytes.compare(data, NAMES_AT, end) === 0 ? expected : parseNames(data.subarray(NAMES_AT, end))
+  return names && names.valueAt <= data.length ? names : undefined
+}
+
+function parseNames(bytes: Buffer): Names | undefined {
   try {
-    const [tags, feeds]: [string[], Feed[]] = JSON.parse(data.toString('utf8', NAMES_AT, end))
+    const [tags, feeds]: [string[], Feed[]] = JSON.parse(bytes.toString())
     const isWhole = tags.every((tag) => tag.includes('#')) && feeds.every(({ maxLagMs }) => maxLagMs > 0)
     // A copy, which does not keep the value's bytes alive.
-    return isWhole
-      ? new Names(tags, feeds, Buffer.from(new Uint8Array(data.subarray(NAMES_AT, end)).buffer))
-      : undefined
+    return isWhole ? new Names(tags, feeds, Buffer.from(new Uint8Array(bytes).buffer)) : undefined
   } catch {
     return undefined
   }

@@ -5,7 +5,6 @@
  */
 import { createHash } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
-import { readI32, readU32 } from '../base/bytes.ts'
 import { COMPILE_AT_USE, compileLiteral, MAX_LITERAL_FIELDS, type MakeRow, type Row } from './literals.ts'
 
 /** Long enough to stand for the names, so that a hit need not compare them. */
@@ -53,7 +52,7 @@ function newHeading(text: string): Buffer | undefined {
   return heading
 }
 
-export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + readU32(data, at + DIGEST_BYTES)
+export const headingEnd = (data: Buffer, at: number): number => at + NAMES_AT + data.readUInt32LE(at + DIGEST_BYTES)
 
 export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row {
   const fieldList = fieldListAt(data, headingAt)
@@ -63,7 +62,7 @@ export function makeRow(data: Buffer, headingAt: number, values: unknown[]): Row
 }
 
 function fieldListAt(data: Buffer, at: number): FieldList {
-  const hash = readI32(data, at)
+  const hash = data.readInt32LE(at)
   const known = fieldLists.get(hash)
   if (known && startsWith(data, at, known.digest)) return known
   const text = data.toString('utf8', at + NAMES_AT, headingEnd(data, at))

@@ -28,7 +28,7 @@ export function guardRuleTags({ parts }: Core, state: State, { rules }: Policy):
       rule.isReported = true
       const problem = `No entry of ${JSON.stringify(state.name)} has had a tag that fits its rule ${rule.name}.`
       const remedy =
-        'Check its spelling against the tags option. Until one fits, every change to that table ends the entries.'
+        'Check its spelling against the tags option. Until one fits, every change to that table invalidates the entries.'
       parts.client.report(new UnstaleError('BAD_TAG', problem, remedy))
     }
   }

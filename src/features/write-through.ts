@@ -16,7 +16,7 @@ export function writeThrough<R>(core: Core, lookup: Request, target: Target, com
   const offering: WriteThrough = { takeLease: { shape } }
   const taking = /* @take-origin */ takeOrigin(parts, lookup)
   return writer.write([{ ...target, writeThrough: offering }], async (): Promise<Awaited<R>> => {
-    // From before the commit, like a load's: a tag invalidated after this ends the value.
+    // From before the commit, like a load's: a later change to a tag invalidates the value.
     const taken = await taking
     const result = await commit()
     // A callback that returns nothing has not said that the row is gone.

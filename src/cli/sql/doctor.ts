@@ -65,7 +65,7 @@ function statementFindings(all: readonly StatementStats[]): Finding[] {
   return poor.slice(0, MAX_SHAPES).map((stats) => {
     const { hits, misses, passes, reason, wholeTables } = stats
     const missing =
-      wholeTables.length > 0 ? `any write to ${wholeTables.join(' or ')} ends it` : 'its values seldom repeat'
+      wholeTables.length > 0 ? `any write to ${wholeTables.join(' or ')} invalidates it` : 'its values seldom repeat'
     const message = `${hits} of ${readsOf(stats)} reads hit, as ${passes > misses ? reason : missing}: ${shortShape(stats).slice(0, 200)}`
     return warning('statements', message, 'Run "npx unstale sql explain" on the statement.')
   })

@@ -1,5 +1,4 @@
 import { performance } from 'node:perf_hooks'
-import { readF64 } from '../../base/bytes.ts'
 import type { EntryChange, EntryStore, InvalidateReply } from '../../contract/entries.ts'
 import type { AnnounceReply, GuardChange, TagStore } from '../../contract/tags.ts'
 import { type Outcome, replyOf } from '../outcomes.ts'
@@ -108,7 +107,7 @@ function readOutcomes({ value, stamp }: Reply, count: number): { outcomes: Outco
   const outcomes: Outcome[] = []
   let at = 0
   while (outcomes.length < count) {
-    const expiry = readF64(bytes, at + 1)
+    const expiry = bytes.readDoubleLE(at + 1)
     const ticket = bytes[at + 9] ? bytes.toString('latin1', at + 9, bytes.indexOf(0, at + 9)) : undefined
     // Each placement sets an expiry of its own. A guard that a rollback has brought back is met under another stamp.
     outcomes.push({ held: bytes[at] === 1, placement: expiry > 0 ? stamp + expiry : undefined, ticket })

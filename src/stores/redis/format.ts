@@ -14,7 +14,6 @@
  * The stamp names the replication history of the node that wrote the record. A promoted replica or a restored dump has
  * another, so what it brings back counts as missing. Guards and tombstones only forbid, and need none.
  */
-import { readF64, readU32 } from '../../base/bytes.ts'
 import type { EntryRecord, Stored } from '../../contract/entries.ts'
 import type { Position } from '../../contract/near.ts'
 import type { Version } from '../../contract/tags.ts'
@@ -68,7 +67,7 @@ function hasStamp(bytes: Buffer, at: number, stamp: string): boolean {
 /** The end of the record that starts at `at`, or 0 if no whole one does. */
 function recordEnd(entry: Buffer, at: number): number {
   if (at + HEADER_BYTES > entry.length) return 0
-  const end = at + HEADER_BYTES + readU32(entry, at + 9)
+  const end = at + HEADER_BYTES + entry.readUInt32LE(at + 9)
   return end <= entry.length ? end : 0
 }
 
@@ -77,8 +76,8 @@ export function findValue(entry: Buffer | null, shape: number, stamp: string, no
   for (let at = 1, end = recordEnd(entry, at); end > 0; at = end, end = recordEnd(entry, at)) {
     const bodyAt = at + HEADER_BYTES
     if (entry[at] !== VALUE || end - bodyAt < IDENTITY_BYTES) continue
-    if (readU32(entry, bodyAt + STAMP_BYTES) !== shape || !hasStamp(entry, bodyAt, stamp)) continue
-    const ttlMs = readF64(entry, at + 1) - now
+    if (entry.readUInt32LE(bodyAt + STAMP_BYTES) !== shape || !hasStamp(entry, bodyAt, stamp)) continue
+    const ttlMs = entry.readDoubleLE(at + 1) - now
     return ttlMs > 0 ? new StoredValue(entry, bodyAt, end, ttlMs) : null
   }
   return null
@@ -89,13 +88,13 @@ export function listRecords(entry: Buffer | null, stamp: string, now: number): E
   if (entry?.[0] !== FORMAT) return records
   for (let at = 1, end = recordEnd(entry, at); end > 0; at = end, end = recordEnd(entry, at)) {
     const kind = KINDS[String.fromCharCode(entry[at])]
-    const leftMs = readF64(entry, at + 1) - now
+    const leftMs = entry.readDoubleLE(at + 1) - now
     const body = entry.subarray(at + HEADER_BYTES, end)
     if (!kind || leftMs <= 0) continue
     if (kind === 'guard' || kind === 'tombstone') records.push({ kind, leftMs })
     else if (body.length >= IDENTITY_BYTES && hasStamp(body, 0, stamp)) {
       const data = kind === 'value' || kind === 'handoff' ? { data: body.subarray(IDENTITY_BYTES) } : {}
-      records.push({ kind, leftMs, shape: readU32(body, STAMP_BYTES), ...data })
+      records.push({ kind, leftMs, shape: body.readUInt32LE(STAMP_BYTES), ...data })
     }
   }
   return records
@@ -105,11 +104,11 @@ export function readVersion(bytes: Buffer | null, stamp: string): Version {
   const versionAt = VERSION_LEAD.length + STAMP_BYTES
   const isVersion =
     bytes?.length === versionAt + 8 && bytes[0] !== FORMAT && hasStamp(bytes, VERSION_LEAD.length, stamp)
-  return isVersion ? readF64(bytes, versionAt) : 0
+  return isVersion ? bytes.readDoubleLE(versionAt) : 0
 }
 
 /** From the start of a log's state. */
 export function readPosition(state: Buffer | null, stamp: string): Position | undefined {
-  if (!state || !hasStamp(state, 0, stamp)) return undefined
-  return { epoch: readF64(state, STAMP_BYTES), at: readF64(state, STAMP_BYTES + 8) }
+  if (!state || state.length < STAMP_BYTES + 16 || !hasStamp(state, 0, stamp)) return undefined
+  return { epoch: state.readDoubleLE(STAMP_BYTES), at: state.readDoubleLE(STAMP_BYTES + 8) }
 }

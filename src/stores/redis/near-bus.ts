@@ -1,4 +1,3 @@
-import { readF64 } from '../../base/bytes.ts'
 import { shared } from '../../base/node-runtime.ts'
 import type { Holding, NearBus } from '../../contract/near.ts'
 import { type Command, ignore } from './clients/types.ts'
@@ -35,7 +34,9 @@ export function redisNearBus(server: Server, { checked }: LayoutCheck): NearBus 
   async function hold(partition: number, holder: string, serial: number, interests: Buffer): Promise<Holding> {
     const { value, stamp } = await server.onLog(HOLD, partition, [holder, `${serial}`, interests])
     returns.set(partition, ['eval', LEAVE.source, '1', server.keys.logs[partition], stamp, holder, LAST_SERIAL])
-    const [epoch, sequence, leaseId, at, now] = [0, 8, 16, 24, 32].map((offset) => readF64(value as Buffer, offset))
+    const [epoch, sequence, leaseId, at, now] = [0, 8, 16, 24, 32].map((offset) =>
+      (value as Buffer).readDoubleLE(offset),
+    )
     return { epoch, sequence, leaseId, position: { epoch, at }, now }
   }
 

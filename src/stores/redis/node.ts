@@ -286,15 +286,12 @@ export class RedisNode {
   }
 }
 
-function commandOf({ keys, args = [] }: Call, script: Script | undefined, stamp: string, withSource: boolean): Command {
-  if (!script) return ['mget', ...keys]
-  const rest = typeof args === 'function' ? args(stamp) : args
-  return [
-    withSource ? 'eval' : 'evalsha',
-    withSource ? script.source : script.sha,
-    `${keys.length}`,
-    ...keys,
-    stamp,
-    ...rest,
-  ]
+function commandOf({ keys, args }: Call, script: Script | undefined, stamp: string, withSource: boolean): Command {
+  // V8 may come to put a literal's arrays in its old space, where each would keep its keys alive after the call.
+  const start: Command = script
+    ? [withSource ? 'eval' : 'evalsha', withSource ? script.source : script.sha, `${keys.length}`]
+    : ['mget']
+  return script
+    ? start.concat(keys, stamp, (typeof args === 'function' ? args(stamp) : args) ?? [])
+    : start.concat(keys)
 }

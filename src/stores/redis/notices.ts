@@ -1,5 +1,4 @@
 /** What an announcement sends, and reading what it replies and publishes. */
-import { readF64, readU32 } from '../../base/bytes.ts'
 import {
   type Acknowledgement,
   groupBit,
@@ -46,16 +45,16 @@ export function announcement(
 }
 
 export function readReceipt(bytes: Buffer, partition: number): Receipt {
-  const now = readF64(bytes, AT.now)
+  const now = bytes.readDoubleLE(AT.now)
   const holders = []
   for (let at = AT.holders; at < bytes.length; at += HOLDER_BYTES)
-    holders.push({ id: bytes.toString('latin1', at, at + ID_BYTES), leftMs: readF64(bytes, at + ID_BYTES) - now })
+    holders.push({ id: bytes.toString('latin1', at, at + ID_BYTES), leftMs: bytes.readDoubleLE(at + ID_BYTES) - now })
   return {
     partition,
-    epoch: readF64(bytes, AT.epoch),
-    sequence: readF64(bytes, AT.sequence),
+    epoch: bytes.readDoubleLE(AT.epoch),
+    sequence: bytes.readDoubleLE(AT.sequence),
     holders,
-    unknownHoldersMs: Math.max(0, readF64(bytes, AT.born) + NEAR_LEASE_MS - now),
+    unknownHoldersMs: Math.max(0, bytes.readDoubleLE(AT.born) + NEAR_LEASE_MS - now),
   }
 }
 
@@ -77,15 +76,14 @@ export function deliver(message: Buffer, { onNotice, onAcknowledgement }: Listen
 }
 
 function readNotice(message: Buffer, partition: number, writer: string): Notice | undefined {
-  const receipt = message.subarray(BODY_AT + 4, BODY_AT + 4 + readU32(message, BODY_AT))
-  let tags: string[]
   try {
-    tags = JSON.parse(message.toString('utf8', BODY_AT + 4 + receipt.length))
+    const receipt = message.subarray(BODY_AT + 4, BODY_AT + 4 + message.readUInt32LE(BODY_AT))
+    const tags: string[] = JSON.parse(message.toString('utf8', BODY_AT + 4 + receipt.length))
+    const { epoch, sequence, holders } = readReceipt(receipt, partition)
+    const [at, sentAt] = [receipt.readDoubleLE(AT.end), receipt.readDoubleLE(AT.now)]
+    const effects = tags.at(-1)?.includes('#') ? undefined : (tags.pop()?.split(',') ?? [])
+    return { partition, epoch, sequence, at, sentAt, writer, awaited: holders.map(({ id }) => id), tags, effects }
   } catch {
     return undefined
   }
-  const { epoch, sequence, holders } = readReceipt(receipt, partition)
-  const [at, sentAt] = [readF64(receipt, AT.end), readF64(receipt, AT.now)]
-  const effects = tags.at(-1)?.includes('#') ? undefined : (tags.pop()?.split(',') ?? [])
-  return { partition, epoch, sequence, at, sentAt, writer, awaited: holders.map(({ id }) => id), tags, effects }
 }

@@ -1,5 +1,4 @@
 import { Packr } from 'msgpackr'
-import { readF64 } from '../../base/bytes.ts'
 import type { JournalStore } from '../../contract/journals.ts'
 import type { Position } from '../../contract/near.ts'
 import type { LogPage, Pin, PinReply, TagStore, WatermarkReply } from '../../contract/tags.ts'
@@ -14,7 +13,7 @@ const packr = new Packr({ useRecords: false, int64AsType: 'number' })
 const positionText = (since: Position | undefined): string[] => [`${since?.epoch || 0}`, `${since?.at ?? 0}`]
 
 function readPage(bytes: Buffer): LogPage {
-  const [epoch, from, end] = [readF64(bytes, 0), readF64(bytes, 8), readF64(bytes, 16)]
+  const [epoch, from, end] = [bytes.readDoubleLE(0), bytes.readDoubleLE(8), bytes.readDoubleLE(16)]
   return { epoch, from, end, records: JSON.parse(bytes.toString('utf8', 24)) }
 }
 
@@ -27,7 +26,7 @@ export function redisTags(server: Server, { checked }: LayoutCheck): Omit<TagSto
     try {
       const { value } = await server.router.runOne({ script: PIN, keys, args })
       const [page, versions] = value as Buffer[]
-      return { page: readPage(page), versions: pins.map((_, index) => readF64(versions, 8 * index)) }
+      return { page: readPage(page), versions: pins.map((_, index) => versions.readDoubleLE(8 * index)) }
     } catch (error) {
       if (!hasCode(error, 'TRYAGAIN')) throw error
       // Nothing with these tags is stored until the slot has migrated.
