@@ -77,9 +77,13 @@ export class Form {
     return parameters
   }
 
+  describes(result: Result): boolean {
+    return descriptionOf(result) === this.#description
+  }
+
   /** Undefined if the result has other columns than it has learned. */
   rowsOf({ isRaw }: Query, text: string, result: Result, state: object): Rows | undefined {
-    if (descriptionOf(result) !== this.#description) return undefined
+    if (!this.describes(result)) return undefined
     const [ofValue, ofRow] = [this.#options.transform.value.from, this.#options.transform.row.from]
     // As in postgres.js, the results of a prepared statement share its columns.
     const columns = this.#name ? this.#columns : copyOf(this.#columns)

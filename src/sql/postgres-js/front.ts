@@ -80,9 +80,9 @@ export class PoolFront {
     this.flush()
   }
 
-  #pass(query: Query, send: Query['handler'], source: object | false, ended?: () => void): void {
+  #pass(query: Query, send: Query['handler'], source: object | false, form?: Form, ended?: () => void): void {
     beforeSettled(query, (rows) => {
-      this.#learn(query, source, rows)
+      this.#learn(query, source, form, rows)
       if (ended) void Promise.resolve().then(ended)
     })
     send(query)
@@ -104,7 +104,7 @@ export class PoolFront {
       // 3.4 has rejected a cancelled query, which would now block a connection for good.
       if (isPassed || (query.cancelled && !query.build)) return ended?.()
       isPassed = true
-      this.#pass(query, send, source, ended)
+      this.#pass(query, send, source, form, ended)
     }
     const read = {
       statement,
@@ -128,7 +128,7 @@ export class PoolFront {
     return true
   }
 
-  #learn(query: Query, source: object | false, rows: Rows | undefined): void {
+  #learn(query: Query, source: object | false, known: Form | undefined, rows: Rows | undefined): void {
     const exchange = this.#callers.answering
     if (!exchange) return
     const { line, result } = exchange
@@ -136,6 +136,7 @@ export class PoolFront {
     this.#standIn.note(rows && line.conversation)
     this.#state = query.state
     if (!source || !rows || !result || !isRead(exchange)) return
+    if (known?.format === exchange.format && known.describes(result)) return
     // The two releases differ in what they make of it.
     if (rows.columns.some(({ name }) => name === '__proto__')) return
     attempt(() => {

@@ -1,4 +1,10 @@
-/** Ties one connection of postgres.js to the core. It reads what passes through the socket, and answers hits itself. */
+/**
+ * Ties one connection of postgres.js to the core. It reads what passes through the socket, and answers hits itself.
+ *
+ * Nothing above the socket would do. `begin` sends its COMMIT past every handler that can be replaced. Release 3.4 never
+ * says whether a connection is in a transaction, frees one only when the server is ready, and ends each statement with
+ * a Sync, after which a pooler may give the question about the session to another.
+ */
 import Denque from 'denque'
 import { settingsNamedIn } from '../analysis/settings.ts'
 import type { Status, Wire } from '../core/call.ts'
