@@ -35,7 +35,10 @@ export async function startProxy(upstreamPort: number) {
       link.server = server
       server.on('data', (chunk) => link.dropsReplies || forward(chunk, () => client))
       server.on('error', () => {}).on('close', () => link.server === server && !link.dead && link.end())
-      previous?.destroy()
+      if (!previous) return
+      // What was already asked is answered first, or the client would match every later reply with the wrong command.
+      server.pause()
+      previous.on('close', () => server.resume()).end()
     }
     client.on('data', (chunk) => {
       if (link.sent.length < 2_000) link.sent += chunk.toString('latin1').toLowerCase()
