@@ -59,7 +59,7 @@ export class Interests {
   readonly #byTag = new Map<string, Interest>()
   readonly #hasCopies: (tag: string) => boolean
   #unsent: Interest[] = []
-  /** They go with the next bitmap, unless they are read first: a hot id's notices may just have come in a burst. */
+  /** Left out of the next bitmap unless they are read first, since a hot id's notices may have come in a burst. */
   readonly #unread = new Set<string>()
   /** Undefined when it has to be drawn anew. */
   #bitmap: Buffer | undefined

@@ -1,10 +1,7 @@
 /** PostgreSQL's messages: a type, a length that counts itself, and a body. Those that are kept are Latin-1 strings. */
 export const BODY = 5
 
-const integerIn = (bytes: Buffer, at: number): number =>
-  (bytes[at] << 24) | (bytes[at + 1] << 16) | (bytes[at + 2] << 8) | bytes[at + 3]
-
-export const endOf = (bytes: Buffer, start: number): number => start + 1 + integerIn(bytes, start + 1)
+export const endOf = (bytes: Buffer, start: number): number => start + 1 + bytes.readInt32BE(start + 1)
 
 export function message(type: string, body = ''): Buffer {
   const bytes = Buffer.from(`${type}\0\0\0\0${body}`)
@@ -45,7 +42,7 @@ export class Fields {
 
   integer(size: 2 | 4): number {
     this.#at += size
-    return size === 2 ? this.#bytes.readUInt16BE(this.#at - 2) : integerIn(this.#bytes, this.#at - 4)
+    return size === 2 ? this.#bytes.readUInt16BE(this.#at - 2) : this.#bytes.readInt32BE(this.#at - 4)
   }
 
   /** A count and that many integers, as a text. */

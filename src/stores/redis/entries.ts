@@ -36,7 +36,7 @@ export function redisEntries(server: Server, layout: LayoutCheck): Omit<EntrySto
   /** On one server, versions travel with the entries. */
   function keysWithVersions(refs: readonly EntryRef[], tags: readonly string[]): string[] {
     const all = keysOf(refs)
-    for (const tag of tags) all.push(server.keys.stems[0] + tag)
+    for (const tag of tags) all.push(server.keys.version(tag))
     return all
   }
 
