@@ -21,3 +21,5 @@ export function getOrAdd<K, V>(
   }
   return value
 }
+
+export const pick = <T>(all: readonly T[], positions: readonly number[]): T[] => positions.map((at) => all[at])

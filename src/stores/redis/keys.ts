@@ -22,6 +22,7 @@ import type { Router } from './router.ts'
 
 const PARTITIONS = 24
 const SLOTS = 16_384
+const MAX_REMEMBERED_SLOTS = 1_024
 const BRACES = /[{}%]/g
 
 const positionOf = (slot: number): number => ((slot + 0.5) * PARTITIONS) / SLOTS
@@ -42,22 +43,24 @@ export class Keys {
   readonly layout: Layout
   /** What starts an entry's key. */
   readonly stem: string
-  /** By partition, what starts its keys. On one server, a tag follows that as it is. */
-  readonly stems: readonly string[]
   /** By partition. */
   readonly logs: readonly string[]
+  /** By partition, what starts its keys. */
+  readonly #stems: readonly string[]
+  /** One read asks for its entry's slot several times. */
+  readonly #slots = new Map<string, number>()
 
   /** The router must know whether it is sharded. */
   constructor(router: Router, stem: string) {
     this.stem = stem
-    this.stems = router.isSharded ? findAnchors().map((anchor) => `${stem}#{${anchor}}`) : [`${stem}#`]
-    this.logs = this.stems.map((own) => `${own}log`)
-    const slots = this.stems.map((own) => slotOf(own))
+    this.#stems = router.isSharded ? findAnchors().map((anchor) => `${stem}#{${anchor}}`) : [`${stem}#`]
+    this.logs = this.#stems.map((own) => `${own}log`)
+    const slots = this.#stems.map((own) => slotOf(own))
     const sharded: Layout = {
       partitions: PARTITIONS,
       isSharded: true,
-      partitionOfEntry: (key) => Math.floor(positionOf(slotOf(stem + key))),
-      shardOfEntry: (key) => router.shardOf(slotOf(stem + key)),
+      partitionOfEntry: (key) => Math.floor(positionOf(this.#slotOfEntry(key))),
+      shardOfEntry: (key) => router.shardOf(this.#slotOfEntry(key)),
       shardOfPartition: (partition) => router.shardOf(slots[partition]),
     }
     this.layout = router.isSharded ? sharded : ONE_SERVER
@@ -65,7 +68,16 @@ export class Keys {
 
   /** Some services take a key's last braces for its hash tag. */
   version(tag: string): string {
-    if (!this.layout.isSharded) return this.stems[0] + tag
-    return this.stems[partitionOf(this.layout, tag)] + tag.replace(BRACES, encodeURIComponent)
+    if (!this.layout.isSharded) return this.#stems[0] + tag
+    return this.#stems[partitionOf(this.layout, tag)] + tag.replace(BRACES, encodeURIComponent)
+  }
+
+  #slotOfEntry(key: string): number {
+    let slot = this.#slots.get(key)
+    if (slot !== undefined) return slot
+    if (this.#slots.size >= MAX_REMEMBERED_SLOTS) this.#slots.clear()
+    slot = slotOf(this.stem + key)
+    this.#slots.set(key, slot)
+    return slot
   }
 }

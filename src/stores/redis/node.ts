@@ -29,6 +29,7 @@ const CATCH_UP_MS = 100
 const LARGE_COMMAND = 32
 const MAX_ATTEMPTS = 4
 const RESOLVED = Promise.resolve()
+const MGET: Command = ['mget']
 const ASKING: Command = ['asking']
 const INFO: Command = ['info', 'replication']
 const NODES: Command = ['cluster', 'nodes']
@@ -41,10 +42,13 @@ export interface Call {
   readonly keys: readonly string[]
   /** What follows the stamp. */
   readonly args?: Command | ((stamp: string) => Command)
+  /** Of its keys, on Cluster. */
+  slot?: number
 }
 
 /** What a primary answered, and under which stamp. */
 export interface Reply {
+  /** An `Error` if the server refused the call. */
   readonly value: unknown
   readonly stamp: string
   /** The server's time when the call was sent, erring late. */
@@ -81,7 +85,7 @@ export class RedisNode {
   /** Calls made together share one write to the socket, which costs more than all else in a small call. */
   #batch: { readonly commands: Command[]; readonly replies: Promise<unknown[]> } | undefined
   /** The scripts whose source is in that batch. */
-  readonly #loading = new Set<Script | undefined>()
+  readonly #loading = new Set<Script>()
   #catchingUp: Promise<void> | undefined
 
   constructor(connection: Connection, keyStem: string, sentinel: SentinelAccess | undefined, isInCluster: boolean) {
@@ -92,11 +96,8 @@ export class RedisNode {
     this.#clockCommands = [['time'], ['eval', "return redis.call('TIME')", '1', `${keyStem}clock`]]
   }
 
-  /**
-   * On Cluster the reply may be an error, which the router follows, and `isImporting` says that the keys' slot is
-   * migrating to this node. Elsewhere an error rejects.
-   */
-  readonly run = async (call: Call, slot = 0, isImporting = false, lacksScript = false): Promise<Reply> => {
+  /** `isImporting` says that the calls' slots are migrating to this node. */
+  async run(calls: readonly Call[], isImporting = false, lacksScript = false): Promise<Reply[]> {
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       if (this.#stamp === undefined) await this.#identify()
       const stamp = this.#stampFor(isImporting)
@@ -104,23 +105,15 @@ export class RedisNode {
       if (this.sentinel?.covers(stamp) === false) await this.sentinel.renew(stamp)
 
       const sentAt = performance.now()
-      const script = this.#scriptOf(call)
-      const withSource = lacksScript && !this.#loading.has(script)
-      if (withSource) this.#loading.add(script)
-      if (!isImporting && this.#slots?.lacks(slot)) this.#sampledAt = Number.NEGATIVE_INFINITY
-      const value = await this.#send(commandOf(call, script, stamp, withSource), isImporting)
+      if (!isImporting && this.#slots?.lacksAny(calls)) this.#sampledAt = Number.NEGATIVE_INFINITY
+      const commands = calls.map((call) => this.#commandOf(call, stamp, lacksScript))
+      const values = await this.#send(commands, isImporting)
       if (this.#stampFor(isImporting) !== stamp) continue
       if (this.sentinel?.covers(stamp) === false) await this.sentinel.renew(stamp)
-      const reply = { value, stamp, now: sentAt + this.#clockOffset }
-      if (!(value instanceof Error)) return reply
-
-      // The server may refuse a script before it begins: for want of its source or of memory, or for its flags.
-      if (hasCode(value, 'NOSCRIPT') && !withSource) return this.run(call, slot, isImporting, true)
-      if (hasCode(value, 'OOM') && call.script?.whenFull)
-        return this.run({ ...call, script: call.script.whenFull }, slot, isImporting)
-      if (refusesFlags(value) && script?.withoutFlags) this.#refusesFlags = true
-      else if (this.#slots) return reply
-      else throw value
+      const now = sentAt + this.#clockOffset
+      const replies = values.map((value): Reply => ({ value, stamp, now }))
+      if (!values.some((value) => value instanceof Error)) return replies
+      return Promise.all(replies.map((reply, at) => this.#runIfRefused(calls[at], commands[at], reply, isImporting)))
     }
     throw new Error('The Redis primary keeps changing')
   }
@@ -128,17 +121,40 @@ export class RedisNode {
   /** Never throws. */
   publish(channel: string, text: string): void {
     const command = ['publish', channel, text]
-    const sent = this.#stamp === undefined ? ask(this.connection, command) : this.#send(command, false)
+    const sent = this.#stamp === undefined ? ask(this.connection, command) : this.#send([command], false)
     sent.catch(ignore)
   }
 
-  #send(command: Command, isImporting: boolean): Promise<unknown> {
+  /** The server may refuse a script before it begins: for want of its source or of memory, or for its flags. */
+  async #runIfRefused(call: Call, [name, text]: Command, reply: Reply, isImporting: boolean): Promise<Reply> {
+    const { value } = reply
+    const again = async (next: Call, lacksScript: boolean): Promise<Reply> =>
+      (await this.run([next], isImporting, lacksScript))[0]
+    if (hasCode(value, 'NOSCRIPT') && name !== 'eval') return again(call, true)
+    if (hasCode(value, 'OOM') && call.script?.whenFull) return again({ ...call, script: call.script.whenFull }, false)
+    if (!refusesFlags(value) || !call.script?.withoutFlags || text !== call.script.source) return reply
+    this.#refusesFlags = true
+    return again(call, true)
+  }
+
+  #send(own: readonly Command[], isImporting: boolean): Promise<unknown[]> {
     const commands = this.#batch?.commands ?? []
-    if (isImporting) commands.push(ASKING)
-    const at = commands.push(command) - 1
-    if (!this.#batch && command.length > LARGE_COMMAND) return this.#exchange(commands).then((replies) => replies[at])
+    const places = own.map((command) => (isImporting ? commands.push(ASKING, command) : commands.push(command)) - 1)
+    const ownOf = (replies: unknown[]): unknown[] => places.map((at) => replies[at])
+    if (!this.#batch && own[0].length > LARGE_COMMAND) return this.#exchange(commands).then(ownOf)
     this.#batch ??= { commands, replies: RESOLVED.then(() => this.#exchange(commands)) }
-    return this.#batch.replies.then((replies) => replies[at])
+    return this.#batch.replies.then(ownOf)
+  }
+
+  #commandOf(call: Call, stamp: string, lacksScript: boolean): Command {
+    const { keys, args } = call
+    const script = this.#scriptOf(call)
+    // V8 may come to put a literal's arrays in its old space, where each would keep its keys alive after the call.
+    if (!script) return MGET.concat(keys)
+    const withSource = lacksScript && !this.#loading.has(script)
+    if (withSource) this.#loading.add(script)
+    const start: Command = withSource ? ['eval', script.source] : ['evalsha', script.sha]
+    return start.concat(`${keys.length}`, keys, stamp, (typeof args === 'function' ? args(stamp) : args) ?? [])
   }
 
   #scriptOf({ script }: Call): Script | undefined {
@@ -284,14 +300,4 @@ export class RedisNode {
     this.#clockOffset = seconds * 1_000 + micros / 1_000 - sentAt
     this.#sampledAt = sentAt
   }
-}
-
-function commandOf({ keys, args }: Call, script: Script | undefined, stamp: string, withSource: boolean): Command {
-  // V8 may come to put a literal's arrays in its old space, where each would keep its keys alive after the call.
-  const start: Command = script
-    ? [withSource ? 'eval' : 'evalsha', withSource ? script.source : script.sha, `${keys.length}`]
-    : ['mget']
-  return script
-    ? start.concat(keys, stamp, (typeof args === 'function' ? args(stamp) : args) ?? [])
-    : start.concat(keys)
 }

@@ -12,6 +12,8 @@ export class OwnedSlots {
   /** Undefined where the command is withheld. */
   #ranges: (readonly [from: number, to: number])[] | undefined
   #slots = ''
+  /** Every call asks for it twice. */
+  #varied = { stamp: '', by: 0, text: '' }
 
   /** Returns whether the node's slots have changed, or begun or ceased to migrate. */
   learn(nodes: string): boolean {
@@ -34,9 +36,19 @@ export class OwnedSlots {
     return this.#ranges?.some((range) => range[0] <= slot && slot <= range[1]) === false
   }
 
+  lacksAny(calls: readonly { readonly slot?: number }[]): boolean {
+    return calls.some(({ slot = 0 }) => this.lacks(slot))
+  }
+
   /** The epoch rises only when an import ends, so a slot that is still arriving has a stamp of its own. */
   vary(stamp: string, isImporting: boolean): string {
-    const varied = Number.parseInt(stamp, 16) + (isImporting ? -1 - this.#highestEpoch : this.#epoch)
-    return Number.isNaN(varied) ? stamp : (varied >>> 0).toString(16).padStart(STAMP_BYTES, '0')
+    const by = isImporting ? -1 - this.#highestEpoch : this.#epoch
+    if (stamp !== this.#varied.stamp || by !== this.#varied.by) this.#varied = { stamp, by, text: added(stamp, by) }
+    return this.#varied.text
   }
+}
+
+function added(stamp: string, by: number): string {
+  const sum = Number.parseInt(stamp, 16) + by
+  return Number.isNaN(sum) ? stamp : (sum >>> 0).toString(16).padStart(STAMP_BYTES, '0')
 }

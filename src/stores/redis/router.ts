@@ -1,9 +1,9 @@
 import slotOf from 'cluster-key-slot'
-import { getOrAdd } from '../../base/group.ts'
+import { getOrAdd, groupBy, pick } from '../../base/group.ts'
 import { sleep } from '../../base/real-timers.ts'
 import { oneAtATime } from '../../base/waits.ts'
 import { ask, type Client, type ClusterAccess, type Connection, ignore, memoized } from './clients/types.ts'
-import { hasCode } from './info.ts'
+import { hasCode, isRedirection } from './info.ts'
 import { type Call, RedisNode, type Reply } from './node.ts'
 
 const MAX_REDIRECTIONS = 8
@@ -15,8 +15,6 @@ export class Router {
   isSharded: boolean | undefined
   /** The number of the selected database. Known once `isSharded` is. */
   database = 0
-  /** Calls made in one turn share a write to each node. Rejects if the reply is an error. */
-  readonly runOne: (call: Call, slot?: number) => Promise<Reply>
   readonly #cluster: ClusterAccess | undefined
   readonly #single: RedisNode | undefined
   readonly #nodeOf: (connection: Connection) => RedisNode
@@ -34,11 +32,20 @@ export class Router {
     if (cluster) {
       this.database = cluster.database
       this.isSharded = true
-      this.runOne = (call, slot = slotOf(call.keys[0])) => this.#route(cluster, call, slot)
-    } else {
-      this.#single = this.#nodeOf(client.connection)
-      this.runOne = this.#single.run
-    }
+    } else this.#single = this.#nodeOf(client.connection)
+  }
+
+  /** Calls made in one turn share a write to each node. On Cluster each must have its `slot`. */
+  runAll(calls: readonly Call[]): Promise<Reply[]> {
+    return this.#single ? this.#single.run(calls) : this.#route(calls, 0)
+  }
+
+  /** Rejects if the reply is an error. */
+  async runOne(call: Call): Promise<Reply> {
+    if (this.#cluster) call.slot = slotOf(call.keys[0])
+    const [reply] = await this.runAll([call])
+    if (reply.value instanceof Error) throw reply.value
+    return reply
   }
 
   /** Some hosted services are sharded behind one address. Every process asks the same way, so all agree. */
@@ -72,25 +79,36 @@ export class Router {
     this.#single?.sentinel?.close()
   }
 
-  async #route(cluster: ClusterAccess, call: Call, slot: number): Promise<Reply> {
-    let importer: string | undefined
-    for (let hops = 0; hops <= MAX_REDIRECTIONS; hops++) {
-      const address = importer ?? this.shardOf(slot)
-      const connection = cluster.connectionTo(address)
+  async #route(calls: readonly Call[], hops: number, importer?: string): Promise<Reply[]> {
+    const replies = new Array<Reply>(calls.length)
+    const sendTo = async ([address, positions]: [string, number[]]): Promise<void> => {
+      const connection = this.#cluster?.connectionTo(address)
       // A node that fails may have failed over.
-      const reply = connection && (await this.#nodeOf(connection).run(call, slot, !!importer).catch(ignore))
-      if (reply && !(reply.value instanceof Error)) return reply
-      const error = reply?.value as Error | undefined
-      importer = error && hasCode(error, 'ASK ') ? cluster.translate(error.message.split(' ')[2]) : undefined
-      if (importer) continue
-      // A migrating slot that holds only some of the keys says `TRYAGAIN`, and only the caller can split the call.
-      if (error && !hasCode(error, 'MOVED') && !hasCode(error, 'READONLY')) throw error
+      const own = connection && (await this.#nodeOf(connection).run(pick(calls, positions), !!importer).catch(ignore))
+      const following: Promise<unknown>[] = []
+      positions.forEach((at, index) => {
+        const reply = own?.[index]
+        if (reply && !isMisdirected(reply.value)) replies[at] = reply
+        else following.push(this.#follow(calls[at], address, reply?.value, hops).then((last) => (replies[at] = last)))
+      })
+      if (following.length > 0) await Promise.all(following)
+    }
+    const groups = groupBy(calls.keys(), (at) => importer ?? this.shardOf(calls[at].slot as number))
+    await Promise.all(Array.from(groups, sendTo))
+    return replies
+  }
+
+  async #follow(call: Call, failedAddress: string, error: unknown, hops: number): Promise<Reply> {
+    const cluster = this.#cluster as ClusterAccess
+    if (hops >= MAX_REDIRECTIONS) throw new Error('The cluster has no primary for a slot, or keeps redirecting')
+    const importer = hasCode(error, 'ASK ') ? cluster.translate((error as Error).message.split(' ')[2]) : undefined
+    if (!importer) {
       // The pauses of one renewal after another would keep a process alive that has nothing left to do.
       if (cluster.isClosed()) throw new Error('The client is closed')
       if (hops > 0) await sleep(2 ** hops)
-      await this.#rediscover(cluster, address, call.keys[0])
+      await this.#rediscover(cluster, failedAddress, call.keys[0])
     }
-    throw new Error('The cluster has no primary for a slot, or keeps redirecting')
+    return (await this.#route([call], hops + 1, importer))[0]
   }
 
   /** The client may keep a command for a dead node for ever, so wait for it only briefly. */
@@ -101,3 +119,6 @@ export class Router {
     })
   }
 }
+
+const isMisdirected = (value: unknown): boolean =>
+  value instanceof Error && (isRedirection(value) || hasCode(value, 'READONLY'))

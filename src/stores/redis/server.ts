@@ -1,5 +1,5 @@
 import slotOf from 'cluster-key-slot'
-import { groupBy } from '../../base/group.ts'
+import { groupBy, pick } from '../../base/group.ts'
 import type { Client, Command } from './clients/types.ts'
 import { hasCode } from './info.ts'
 import { Keys } from './keys.ts'
@@ -81,22 +81,30 @@ export class Server {
     if (!this.keys.layout.isSharded) return read(await this.router.runOne(toCall(items, keys)), items)
 
     const results = new Array<R>(keys.length)
-    const run = async (slot: number, positions: readonly number[]): Promise<void> => {
-      const group = pick(items, positions)
-      try {
-        const found = read(await this.router.runOne(toCall(group, pick(keys, positions)), slot), group)
-        for (let at = 0; at < found.length; at++) results[positions[at]] = found[at]
-      } catch (error) {
-        // A migrating slot refuses a command for several keys, before it has changed any.
-        const byKey = groupBy(positions, (position) => keys[position])
-        if (!hasCode(error, 'TRYAGAIN') || byKey.size === 1) throw error
-        await Promise.all(Array.from(byKey.values(), (sharing) => run(slot, sharing)))
-      }
+    let groups = [...groupBy(keys.keys(), (at) => slotOf(keys[at]))]
+    while (groups.length > 0) {
+      const grouped = groups.map(([, positions]) => pick(items, positions))
+      const calls = groups.map(([slot, positions], index) => {
+        const call = toCall(grouped[index], pick(keys, positions))
+        call.slot = slot
+        return call
+      })
+      const replies = await this.router.runAll(calls)
+      const refused: typeof groups = []
+      groups.forEach(([slot, positions], index) => {
+        const { value } = replies[index]
+        if (value instanceof Error) {
+          // A migrating slot refuses a command for several keys, before it has changed any.
+          const byKey = groupBy(positions, (position) => keys[position])
+          if (!hasCode(value, 'TRYAGAIN') || byKey.size === 1) throw value
+          for (const sharing of byKey.values()) refused.push([slot, sharing])
+        } else {
+          const found = read(replies[index], grouped[index])
+          for (let at = 0; at < found.length; at++) results[positions[at]] = found[at]
+        }
+      })
+      groups = refused
     }
-    const groups = groupBy(keys.keys(), (at) => slotOf(keys[at]))
-    await Promise.all(Array.from(groups, ([slot, positions]) => run(slot, positions)))
     return results
   }
 }
-
-const pick = <T>(all: readonly T[], positions: readonly number[]): T[] => positions.map((position) => all[position])
