@@ -3,6 +3,7 @@ import { framework } from '../base/foreign-reads.ts'
 import { copyId, idText } from '../base/ids.ts'
 import { scoped } from '../base/scope.ts'
 import { versionText } from '../base/versions.ts'
+import { ignore } from '../base/waits.ts'
 import type {
   Collection,
   Inspection,
@@ -44,10 +45,8 @@ const BOUND_CALLS = [
 ] as const
 
 export interface Services extends Features {
-  setMode(states: readonly State[], mode: Mode): Promise<void>
+  setMode(name: string, mode: Mode): Promise<void>
 }
-
-function ignore(): void {}
 
 /** The calls of a collection: each turns ids into requests for the reader, or targets for the writer. */
 export class CacheCollection implements Collection<unknown, unknown> {
@@ -174,7 +173,7 @@ export class CacheCollection implements Collection<unknown, unknown> {
   }
 
   setMode(mode: Mode): Promise<void> {
-    return this.#services.setMode([this.state], mode)
+    return this.#services.setMode(this.name, mode)
   }
 
   target(given: unknown, scope = this.#scope()): Target {

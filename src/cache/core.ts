@@ -70,3 +70,6 @@ export interface Attachment {
   shadow(request: Request): void
   stats(): Pick<CollectionStats, 'feedLagMs' | 'filterReady'>
 }
+
+export const mayStore = ({ isClosed }: Core, { mode }: State): boolean =>
+  !isClosed && (mode === 'on' || mode === 'shadow')

@@ -18,15 +18,15 @@ export class IdFields {
     if (this.#fieldLists.length === 0 || typeof given !== 'object' || given === null) return [given]
     const row = given as Record<string, unknown>
     if (this.#knows(fieldsOf(row))) return [given]
-    const within = this.#fieldLists.filter((shape) => shape.every((field) => row[field] !== undefined))
-    const ids = within.map((shape) => Object.fromEntries(shape.map((field) => [field, row[field]])))
+    const within = this.#fieldLists.filter((fields) => fields.every((field) => row[field] !== undefined))
+    const ids = within.map((fields) => Object.fromEntries(fields.map((field) => [field, row[field]])))
     // Another process may have read it as it is.
     return ids.length > 0 && !isId(row) ? ids : [given, ...ids]
   }
 
   #knows(fields: readonly string[]): boolean {
     return this.#fieldLists.some(
-      (shape) => shape.length === fields.length && shape.every((field) => fields.includes(field)),
+      (known) => known.length === fields.length && known.every((field) => fields.includes(field)),
     )
   }
 }

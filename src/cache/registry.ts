@@ -1,6 +1,7 @@
 import { badOption } from '../base/checks.ts'
 import { UnstaleError } from '../base/errors.ts'
 import { hashText } from '../base/hash.ts'
+import { ignore } from '../base/waits.ts'
 import type { Feed } from '../codec/entry.ts'
 import type { CollectionStats, Mode } from '../contract/api.ts'
 import { requirePart } from '../contract/parts.ts'
@@ -8,7 +9,6 @@ import type { NearCopies } from '../read/near-copies.ts'
 import type { Policy } from '../read/policy.ts'
 import type { Seams } from '../read/request.ts'
 import { CollectionState } from '../read/state.ts'
-import { ignoreFault } from '../transport/client.ts'
 import { ALL_TAGS, Change, type Target, wholeTarget } from '../write/target.ts'
 import { CacheCollection, type Services } from './collection.ts'
 import type { Attachment, Core, Features } from './core.ts'
@@ -39,14 +39,7 @@ export class Registry {
 
   constructor(core: Core, features: Features) {
     this.#core = core
-    this.#services = {
-      ...features,
-      setMode: (states, mode) =>
-        this.#setMode(
-          states.map(({ name }) => name),
-          mode,
-        ),
-    }
+    this.#services = { ...features, setMode: (name, mode) => this.#setMode([name], mode) }
     core.writer.invalidator.onSkipped = () => {
       this.#hasSkipped = true
     }
@@ -160,7 +153,7 @@ export class Registry {
         remedy,
       )
     })
-    cleared.catch(ignoreFault)
+    cleared.catch(ignore)
     return cleared
   }
 

@@ -2,7 +2,7 @@ import { generationName, TAG_PREFIX } from '../contract/layout.ts'
 import type { State } from '../read/request.ts'
 import { newCheck } from '../tags/fence.ts'
 import { tagName } from '../tags/names.ts'
-import type { Core } from './core.ts'
+import { type Core, mayStore } from './core.ts'
 import type { Snapshot } from './extension.ts'
 
 /** A check gives a tag a version, which nothing may come to depend on. */
@@ -10,8 +10,7 @@ const KEEP_MS = 1_000
 
 export async function takeSnapshot(core: Core, state: State): Promise<Snapshot> {
   const { client, fence } = core.parts
-  const mayStore = !core.isClosed && (state.mode === 'on' || state.mode === 'shadow')
-  if (!mayStore || (!client.layout && !(await client.tryToPrepare()))) return { holds: async () => false }
+  if (!mayStore(core, state) || (!client.layout && !(await client.tryToPrepare()))) return { holds: async () => false }
   await fence.refresh()
   const positions = fence.snapshot
   const checkOf = (tag: string, keepMs: number) => newCheck(tag, keepMs, positions[client.partitionOf(tag)])

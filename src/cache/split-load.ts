@@ -1,13 +1,12 @@
+import { ignore } from '../base/waits.ts'
 import { encodeEntry, fenceEntry } from '../read/encoded-entry.ts'
 import { takeOrigin } from '../read/origin.ts'
 import { ParentLoad } from '../read/parent-load.ts'
 import { replaceValue } from '../read/replace.ts'
 import { Request } from '../read/request.ts'
 import { Dependencies } from '../tags/dependencies.ts'
-import { newCheck } from '../tags/fence.ts'
 import { checkTag } from '../tags/names.ts'
-import { ignoreFault } from '../transport/client.ts'
-import type { Core } from './core.ts'
+import { type Core, mayStore } from './core.ts'
 import type { SplitLoad } from './extension.ts'
 
 /** A load without a lease. In its place the entry depends on its own id, like an entry that had read it. */
@@ -15,13 +14,12 @@ export async function beginSplitLoad(core: Core, lookup: Request): Promise<Split
   const { parts } = core
   const { client, fence, watermarks, runtime } = parts
   const { state, key } = lookup
-  const mayStore = (): boolean =>
-    !core.isClosed && (state.mode === 'on' || state.mode === 'shadow') && !lookup.isPrivate
-  const taken = mayStore() ? /* @take-split-origin */ await takeOrigin(parts, lookup) : undefined
+  const taken =
+    mayStore(core, state) && !lookup.isPrivate ? /* @take-split-origin */ await takeOrigin(parts, lookup) : undefined
   const shard = client.shardOfEntry(key)
   // A guard that lapsed during the load would leave no trace.
   const records =
-    taken && shard.isUp ? await client.call(shard, (store) => store.inspect(key)).catch(ignoreFault) : undefined
+    taken && shard.isUp ? await client.call(shard, (store) => store.inspect(key)).catch(ignore) : undefined
   const isClear =
     records?.every(({ kind }) => /* @split-guard */ kind !== 'guard') &&
     runtime.now() <= watermarks.coveredUntil(state.feeds)
@@ -56,13 +54,15 @@ export async function beginSplitLoad(core: Core, lookup: Request): Promise<Split
       const origin = /* @split-origin */ taken?.[0] ?? { startedAt: runtime.now(), generation: 0 }
       const entry = encodeEntry(parts, request, value, dependencies, origin)
       state.stats.timeLoad(runtime.now() - origin.startedAt)
-      if (!entry.data || !mayStore()) return false
-      const generation = newCheck(state.generation(client.partitionOf(key)), Number.POSITIVE_INFINITY)
-      const [outcome] = await Promise.all([fenceEntry(parts, state, entry), fence.check([generation])])
-      const isCleared = generation.version > 0 && generation.version !== origin.generation
+      if (!entry.data || !mayStore(core, state) || lookup.isPrivate) return false
+      const [outcome, [generation]] = await Promise.all([
+        fenceEntry(parts, state, entry),
+        fence.generations([state.generation(client.partitionOf(key))]),
+      ])
+      const isCleared = generation > 0 && generation !== origin.generation
       if (outcome === 'overtaken' || isCleared) state.stats.refusedFills++
       const leftMs = origin.startedAt + entry.keptMs - runtime.now()
-      if (outcome !== 'fenced' || generation.version !== origin.generation || leftMs <= 0 || client.isBehindOn(key))
+      if (outcome !== 'fenced' || generation !== origin.generation || leftMs <= 0 || client.isBehindOn(key))
         return false
       return replaceValue(client, lookup, entry.data, leftMs).catch(() => false)
     },

@@ -1,11 +1,10 @@
-import { sleep } from '../base/waits.ts'
+import { ignore, sleep } from '../base/waits.ts'
 import type { Core } from '../cache/core.ts'
 import type { CollectionStats, Health, HotId } from '../contract/api.ts'
 import { offers, requirePart } from '../contract/parts.ts'
 import { REPORT_MS } from '../contract/store.ts'
 import { hottestFirst, MAX_HOT_IDS, nameOfHotId } from '../read/meter.ts'
 import type { State } from '../read/request.ts'
-import { ignoreFault } from '../transport/client.ts'
 
 const FORMAT = 1
 /** Watermarks that stand for questions. */
@@ -94,7 +93,7 @@ export class Reports {
       .attempt(client.shardOfPartition(0), (store) =>
         store.post(this.#core.near.id, codec.encode(this.#report(withIds), 0)),
       )
-      .catch(ignoreFault)
+      .catch(ignore)
   }
 
   #report(withIds: boolean): Report {

@@ -1,4 +1,5 @@
 import { UnstaleError } from '../base/errors.ts'
+import { ignore } from '../base/waits.ts'
 import type { Core } from '../cache/core.ts'
 import { type Names, readGeneration, readNames, readVersion, readWindow } from '../codec/entry.ts'
 import type { Codec } from '../codec/index.ts'
@@ -9,7 +10,6 @@ import { hasDeclaredTags, lifeOf } from '../read/fitness.ts'
 import type { Request } from '../read/request.ts'
 import { tagText } from '../tags/names.ts'
 import { readEntries, Versions } from '../tags/versions.ts'
-import { ignoreFault } from '../transport/client.ts'
 import { ruleOf } from './feed-gate.ts'
 
 type Verdict = Pick<Inspection<unknown>, 'state' | 'reason' | 'value' | 'ageMs' | 'dependencies'>
@@ -53,7 +53,7 @@ async function countHolders(
 ): Promise<{ nearHolders: number } | undefined> {
   const partition = client.partitionOf(key)
   const shard = client.shardOfPartition(partition)
-  const reply = await client.attempt(shard, (store) => store.announce(partition, [], near.id)).catch(ignoreFault)
+  const reply = await client.attempt(shard, (store) => store.announce(partition, [], near.id)).catch(ignore)
   return reply && { nearHolders: reply.receipt.holders.length }
 }
 

@@ -1,5 +1,5 @@
 import { UnstaleError } from '../base/errors.ts'
-import { sleep } from '../base/waits.ts'
+import { ignore, sleep } from '../base/waits.ts'
 import type { Core } from '../cache/core.ts'
 import { type KeptCopy, valueOfCopy } from '../read/near-copies.ts'
 import type { Peeked, Request, State } from '../read/request.ts'
@@ -149,5 +149,3 @@ export class Sampler {
     this.#core.parts.client.report(new UnstaleError('SAMPLE_FAILED', problem, 'Check its loader and equals.', cause))
   }
 }
-
-function ignore(): void {}

@@ -1,4 +1,4 @@
-import type { Core } from '../cache/core.ts'
+import { type Core, mayStore } from '../cache/core.ts'
 import { encodeEntry, fenceEntry } from '../read/encoded-entry.ts'
 import { takeOrigin } from '../read/origin.ts'
 import type { Request } from '../read/request.ts'
@@ -8,7 +8,7 @@ import type { Target, WriteThrough } from '../write/target.ts'
 export function writeThrough<R>(core: Core, lookup: Request, target: Target, commit: () => R): Promise<Awaited<R>> {
   const { parts, writer } = core
   const { policy, state, shape } = lookup
-  const isCaching = !core.isClosed && (state.mode === 'on' || state.mode === 'shadow')
+  const isCaching = mayStore(core, state)
   // An enclosing transaction may yet roll back to a savepoint, or change the row again.
   if (/* @through-enclosed */ writer.current || !isCaching || state.inherits || policy.tracksWrites || lookup.isPrivate)
     return writer.write([target], () => commit())

@@ -1,11 +1,12 @@
 /** The last step of a miss: answers the load's requests, checks its tags, and ends the lease with the value if it may. */
+
 import { UnstaleError } from '../base/errors.ts'
+import { ignore } from '../base/waits.ts'
 import type { Copier } from '../codec/copy.ts'
 import type { Fill } from '../contract/entries.ts'
 import type { Dependencies } from '../tags/dependencies.ts'
-import { newCheck } from '../tags/fence.ts'
 import { Batcher, weightOf } from '../transport/batcher.ts'
-import { ignoreFault, type Shard } from '../transport/client.ts'
+import type { Shard } from '../transport/client.ts'
 import { type EncodedEntry, encodeEntry, fenceEntry } from './encoded-entry.ts'
 import { dueTime, hasDeclaredTags } from './fitness.ts'
 import type { Load, Loads } from './loads.ts'
@@ -56,11 +57,7 @@ export class Filler {
     state.near?.noteLoad(first, runtime.now() - load.startedAt)
     let loaded: Loaded
     try {
-      const origin = {
-        startedAt: lease?.askedAt ?? load.startedAt,
-        leasedBy: load.startedAt,
-        generation: lease?.generation ?? 0,
-      }
+      const origin = { startedAt: load.loadedAt, leasedBy: load.startedAt, generation: lease?.generation ?? 0 }
       const entry = encodeEntry(this.#parts, first, result, dependencies, origin)
       const isShared = policy.nearBytes > 0 || policy.frozen || followers || requests.length > 1 || first.onLoaded
       loaded = {
@@ -184,7 +181,7 @@ export class Filler {
   }
 
   readonly #send = async (fills: PendingFill[], shard: Shard): Promise<void> => {
-    const accepted = await this.#parts.client.call(shard, (store) => store.fill(fills)).catch(ignoreFault)
+    const accepted = await this.#parts.client.call(shard, (store) => store.fill(fills)).catch(ignore)
     const cleared = accepted && fills.some(actsOnOvertaking) ? await this.#findCleared(fills) : undefined
     for (let index = 0; index < fills.length; index++) {
       const { loaded } = fills[index]
@@ -196,9 +193,8 @@ export class Filler {
   /** The store judges only the lease. Whoever acts on being overtaken must hear of a `clear` too. */
   async #findCleared(fills: PendingFill[]): Promise<Set<Loaded>> {
     const wanted = fills.filter(actsOnOvertaking).map(({ loaded }) => loaded as Loaded)
-    const checks = wanted.map(({ load }) => newCheck(load.first.generation, Number.POSITIVE_INFINITY))
-    await this.#parts.fence.check(checks)
-    return new Set(wanted.filter(({ load }, index) => checks[index].version !== load.lease?.generation))
+    const generations = await this.#parts.fence.generations(wanted.map(({ load }) => load.first.generation))
+    return new Set(wanted.filter(({ load }, index) => generations[index] !== load.lease?.generation))
   }
 
   #finish(loaded: Loaded, outcome: Outcome): void {
@@ -213,7 +209,7 @@ export class Filler {
       if (request.isSettled) continue
       if (this.#suitsFollower(request, loaded, outcome)) this.#answer(request, loaded, outcome)
       else {
-        if (request.mayShare) request.turns++
+        if (request.mayShare) request.failedWaits++
         this.#readAgain(request)
       }
     }
@@ -249,14 +245,14 @@ export class Filler {
       request.reject(new UnstaleError('OVERTAKEN', problem, "Read again, or set onOvertaken to 'retry'."))
       return
     }
-    if (onOvertaken === 'retry' && request.turns++ < MAX_RETRIES) {
+    if (onOvertaken === 'retry' && request.failedWaits++ < MAX_RETRIES) {
       this.#readAgain(/* @taker */ request)
       return
     }
     const outer = request.caller?.parent?.dependencies
     if (outer && load.isLocal && nearCopy) /* @pass-on-reload */ request.state.near?.passOn(nearCopy, outer)
     else if (outer) {
-      const expiresAt = entry.ttlMs > 0 && load.lease ? load.lease.askedAt + entry.ttlMs : Number.NEGATIVE_INFINITY
+      const expiresAt = entry.ttlMs > 0 && load.lease ? load.loadedAt + entry.ttlMs : Number.NEGATIVE_INFINITY
       request.passOn()
       /* @pass-on-miss */ outer.include(entry.dependencies)
       outer.endBy(/* @inner-miss-expiry */ expiresAt)
@@ -273,9 +269,9 @@ export class Filler {
 
 function nearValueOf({ load, entry, give }: Loaded): NearValue | undefined {
   const { names, encodedBytes, ttlMs, value } = entry
+  const { loadedAt } = load
   const { policy } = load.first
   if (!give || encodedBytes === undefined || ttlMs === 0 || policy.nearBytes === 0) return undefined
-  const loadedAt = load.lease?.askedAt ?? load.startedAt
   const expiresAt = dueTime(policy, { loadedAt, expiresAt: loadedAt + ttlMs })
   return { give, names, encodedBytes, value, loadedAt, expiresAt, token: load.lease?.token ?? '' }
 }

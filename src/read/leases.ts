@@ -1,7 +1,5 @@
 /** The step after a miss: asks for leases, then loads what it owns and waits for what others own. */
-import { groupBy } from '../base/group.ts'
 import type { Stored } from '../contract/entries.ts'
-import { newCheck } from '../tags/fence.ts'
 import { breaksCycle } from './cycles.ts'
 import type { Exchange, Hits } from './hits.ts'
 import { LEASE_MS, Load, type Loads } from './loads.ts'
@@ -9,7 +7,7 @@ import type { Parts } from './parts.ts'
 import { groupAlike, type Request } from './request.ts'
 
 /** After this many loads that gave it nothing, a reader loads for itself: the id is written faster than it loads. */
-const MAX_TURNS = 3
+const MAX_FAILED_WAITS = 3
 const MIN_POLL_MS = 1
 const MAX_POLL_MS = 100
 /** A hit takes one off, so the score rises while more than a quarter of the reads miss. */
@@ -86,9 +84,8 @@ export class Leases {
 
   #withoutPrivate(misses: Request[]): Request[] {
     for (const request of misses) breaksCycle(request)
-    const groups = groupBy(misses, ({ isSettled, isPrivate }) => (isSettled ? undefined : isPrivate))
-    this.#loads.launchUnleased(groups.get(true) ?? [])
-    return groups.get(false) ?? []
+    const open = misses.filter(({ isSettled }) => !isSettled)
+    return this.#loads.launchUnleasedIf(open, ({ isPrivate }) => isPrivate)
   }
 
   /** A load must have a generation, and a snapshot if it has tags, from before it begins. */
@@ -97,10 +94,9 @@ export class Leases {
     const leased = loads.filter(({ lease }) => lease)
     if (leased.length === 0) return
     const lacking = leased.filter(({ lease }) => !lease?.generation)
-    const checks = lacking.map(({ first }) => newCheck(first.generation, Number.POSITIVE_INFINITY))
-    await Promise.all([fence.check(checks), lacksSnapshot && fence.refresh()])
-    for (const [index, { lease }] of lacking.entries())
-      if (lease) lease.generation = checks[index].version || Number.NaN
+    const names = lacking.map(({ first }) => first.generation)
+    const [generations] = await Promise.all([fence.generations(names), lacksSnapshot && fence.refresh()])
+    for (const [index, { lease }] of lacking.entries()) if (lease) lease.generation = generations[index] || Number.NaN
     // The log must show every invalidation that came before the lease and the generation.
     if (leased.some(({ first }) => first.policy.tracksWrites)) await fence.refresh()
   }
@@ -110,9 +106,9 @@ export class Leases {
     if (serving) await serving
     const misses = offered.map((group) => group.filter(({ isSettled }) => !isSettled))
     for (const group of misses) countMisses(group, exchange.versions.sentAt)
-    const groups = groupBy(misses.flat(), (request) => ++request.turns > MAX_TURNS)
-    this.#loads.launchUnleased(groups.get(true) ?? [])
-    await this.acquire(groups.get(false) ?? [])
+    await this.acquire(
+      this.#loads.launchUnleasedIf(misses.flat(), (request) => ++request.failedWaits > MAX_FAILED_WAITS),
+    )
   }
 
   #poll(waiting: Request[], endings: Promise<void>[], now: number): void {
@@ -148,12 +144,12 @@ function endsWithoutLease({ first, requests }: Load): boolean {
 /** Notes that the requests are to wait for the lease, and says whether one of them has waited enough. */
 function isOutOfPatience(requests: readonly Request[], token: string, now: number): boolean {
   for (const request of requests) {
-    if (request.awaited !== token) request.turns++
+    if (request.awaited !== token) request.failedWaits++
     request.awaited = token
   }
   // A loader that is waiting needs time left to load for itself.
   return requests.some(
-    ({ turns, missedAt = 0, policy, caller }) =>
-      turns > MAX_TURNS || now - missedAt >= policy.loadTimeoutMs / (caller?.parent ? 2 : 1),
+    ({ failedWaits, missedAt = 0, policy, caller }) =>
+      failedWaits > MAX_FAILED_WAITS || now - missedAt >= policy.loadTimeoutMs / (caller?.parent ? 2 : 1),
   )
 }

@@ -11,10 +11,12 @@
  *     local      stands if the near cache has had no notice for the id; the result is kept in this process only
  *     none       the id is guarded, or the store is down; the result goes only to those who joined before it began
  */
+import { groupBy } from '../base/group.ts'
 import type { Timer } from '../base/runtime.ts'
+import { ignore } from '../base/waits.ts'
 import type { Lease, LeaseRequest } from '../contract/entries.ts'
 import { Batcher } from '../transport/batcher.ts'
-import { ignoreFault, type Shard } from '../transport/client.ts'
+import type { Shard } from '../transport/client.ts'
 import { breaksCycle } from './cycles.ts'
 import { NO_MARK } from './near-copies.ts'
 import type { Parts } from './parts.ts'
@@ -87,6 +89,11 @@ export class Load implements LeaseRequest, LoadRecord {
     return this.lease !== undefined
   }
 
+  /** What its value's age counts from. */
+  get loadedAt(): number {
+    return this.lease?.askedAt ?? this.startedAt
+  }
+
   get rejected(): string | undefined {
     return this.first.rejected
   }
@@ -135,7 +142,7 @@ export class Loads {
     this.#parts = parts
     this.#start = start
     this.#renewals = new Batcher(client, (leases, shard) =>
-      client.call(shard, (store) => store.renew(leases, LEASE_MS)).catch(ignoreFault),
+      client.call(shard, (store) => store.renew(leases, LEASE_MS)).catch(ignore),
     )
   }
 
@@ -154,7 +161,7 @@ export class Loads {
     if (!load.isLocal || !policy.mayReloadLocally) return false
     if (load.stage !== 'waiting') {
       // One that has followed in vain waits for a load of its own, which no write can take from it.
-      const mayFollow = load.stage === 'loading' && request.turns === 0
+      const mayFollow = load.stage === 'loading' && request.failedWaits === 0
       if (!mayFollow || /* @follow-local */ !state.near?.isUnchanged(load.first, load.mark)) return false
     }
     request.countMiss(this.#parts.runtime.now())
@@ -185,6 +192,13 @@ export class Loads {
       request.countMiss(this.#parts.runtime.now())
       this.launch(new Load(request, isLocal && !request.isPrivate))
     }
+  }
+
+  /** Returns the other requests. */
+  launchUnleasedIf(requests: readonly Request[], needsNoLease: (request: Request) => boolean): Request[] {
+    const groups = groupBy(requests, needsNoLease)
+    this.launchUnleased(groups.get(true) ?? [])
+    return groups.get(false) ?? []
   }
 
   launch(load: Load): void {

@@ -1,5 +1,4 @@
 import { Dependencies } from '../tags/dependencies.ts'
-import { newCheck } from '../tags/fence.ts'
 import type { Origin } from './encoded-entry.ts'
 import type { Parts } from './parts.ts'
 import type { Request } from './request.ts'
@@ -12,7 +11,7 @@ export async function takeOrigin(parts: Parts, request: Request): Promise<[Origi
   const { client, fence, runtime } = parts
   const startedAt = runtime.now()
   if (!client.layout && !(await client.tryToPrepare())) return undefined
-  const check = newCheck(request.state.generation(client.partitionOf(request.key)), Number.POSITIVE_INFINITY)
-  await Promise.all([fence.check([check]), client.layout?.isSharded && fence.refresh()])
-  return check.version ? [{ startedAt, generation: check.version }, new Dependencies(client, fence, true)] : undefined
+  const name = request.state.generation(client.partitionOf(request.key))
+  const [[generation]] = await Promise.all([fence.generations([name]), client.layout?.isSharded && fence.refresh()])
+  return generation ? [{ startedAt, generation }, new Dependencies(client, fence, true)] : undefined
 }

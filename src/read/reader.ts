@@ -136,14 +136,14 @@ export class Reader {
       }
     }
     if (unreachable.length > 0) this.#loads.launchUnleased(unreachable)
-    await this.leases.acquire(misses.some(({ state }) => state.seams.beforeLease) ? await sift(misses) : misses)
+    await this.leases.acquire(
+      misses.some(({ state }) => state.seams.beforeLease) ? await leftByFeatures(misses) : misses,
+    )
   }
 
   /** While an invalidation waits for a retry, the store may hold what this process knows to be old. */
   #withoutOutdated(requests: Request[]): Request[] {
-    const groups = groupBy(requests, ({ key }) => this.#parts.client.isBehindOn(key))
-    this.#loads.launchUnleased(groups.get(true) ?? [])
-    return groups.get(false) ?? []
+    return this.#loads.launchUnleasedIf(requests, ({ key }) => this.#parts.client.isBehindOn(key))
   }
 }
 
@@ -155,7 +155,7 @@ function expectsMiss(request: Request): boolean {
   return isLikely && purpose === 'read' && !isPrivate && !state.seams.beforeLease
 }
 
-async function sift(misses: Request[]): Promise<Request[]> {
+async function leftByFeatures(misses: Request[]): Promise<Request[]> {
   const groups = groupBy(misses, ({ state }) => state)
   await Promise.all([...groups].map(([state, own]) => state.seams.beforeLease?.(own)))
   return misses.filter((request) => !request.isSettled)

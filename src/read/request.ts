@@ -116,7 +116,7 @@ export class Request implements EntryRef {
   /** When the first miss was seen. */
   missedAt: number | undefined
   /** Loads, anywhere, that this request has waited on to no avail. */
-  turns = 0
+  failedWaits = 0
   /** The token of a stored value that is of no use to it, or '' if the store is known to have none. */
   rejected: string | undefined
   /** The token of a lease that it has seen standing. */

@@ -1,9 +1,9 @@
 import { groupBy } from '../base/group.ts'
-import { within } from '../base/waits.ts'
+import { allSettled, ignore, within } from '../base/waits.ts'
 import type { Position } from '../contract/near.ts'
 import type { Pin, PinReply, Version } from '../contract/tags.ts'
 import { Batcher } from '../transport/batcher.ts'
-import { ignoreFault, type StoreClient } from '../transport/client.ts'
+import type { StoreClient } from '../transport/client.ts'
 import { LogCopy } from './log.ts'
 
 /** A load waits only this share of `storeTimeout` for the snapshot of a shard that may be frozen. */
@@ -50,10 +50,15 @@ export class Fence {
   }
 
   /** Fills in each check. The client must know its layout. Never rejects. */
-  check(checks: readonly Check[]): Promise<unknown> {
-    const batches = new Set<Promise<void>>()
-    for (const check of checks) batches.add(this.#batcher.add(check, this.#client.partitionOf(check.tag)).ended)
-    return batches.size === 1 ? [...batches][0] : Promise.all(batches)
+  check(checks: readonly Check[]): Promise<void> {
+    return allSettled(checks.map((check) => this.#batcher.add(check, this.#client.partitionOf(check.tag)).ended))
+  }
+
+  /** The versions of these generations, which get one if need be. 0 for one that is guarded or cannot be reached. */
+  async generations(names: readonly string[]): Promise<Version[]> {
+    const checks = names.map((name) => newCheck(name, Number.POSITIVE_INFINITY))
+    await this.check(checks)
+    return checks.map(({ version }) => version)
   }
 
   /** Brings the snapshot up to date, as far as the shards answer. Never rejects. */
@@ -61,10 +66,7 @@ export class Fence {
     const { runtime, timeoutMs } = this.#client
     const batches = this.#client.partitions().map((partition) => this.#batcher.add(undefined, partition).ended)
     if (batches.length === 1) return batches[0]
-    return within(runtime, timeoutMs * SNAPSHOT_PATIENCE, Promise.all(batches), undefined, true).then(
-      ignoreFault,
-      ignoreFault,
-    )
+    return within(runtime, timeoutMs * SNAPSHOT_PATIENCE, Promise.all(batches), undefined, true).then(ignore, ignore)
   }
 
   /** Whether both follow one log, whose epoch is the microsecond of its birth. Undefined if that cannot be told now. */

@@ -1,9 +1,9 @@
 import { groupBy } from '../base/group.ts'
-import { oneAtATime } from '../base/waits.ts'
+import { ignore, oneAtATime } from '../base/waits.ts'
 import { type Feed, LOCAL_FEED, type LocalFeed } from '../codec/entry.ts'
 import type { Position } from '../contract/near.ts'
 import type { Advance } from '../contract/tags.ts'
-import { ignoreFault, type StoreClient } from '../transport/client.ts'
+import type { StoreClient } from '../transport/client.ts'
 
 /** How often a process that is reading looks at the watermarks, unless some `maxLag` needs more. */
 const POLL_MS = 400
@@ -25,7 +25,7 @@ export class Watermarks {
   #pollMs = POLL_MS
   #askedAt: number
   #readAt = NEVER
-  readonly #refresh = oneAtATime(() => this.read().catch(ignoreFault))
+  readonly #refresh = oneAtATime(() => this.read().catch(ignore))
 
   constructor(client: StoreClient) {
     this.#client = client

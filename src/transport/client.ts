@@ -1,6 +1,7 @@
 import { UnstaleError } from '../base/errors.ts'
 import { getOrAdd } from '../base/group.ts'
 import type { Runtime, Timer } from '../base/runtime.ts'
+import { ignore } from '../base/waits.ts'
 import type { EntryRef, Reply, Stored } from '../contract/entries.ts'
 import { type Layout, partitionOf } from '../contract/layout.ts'
 import type { Store, WholeSession } from '../contract/store.ts'
@@ -41,11 +42,6 @@ export interface Shard {
 }
 
 const newShard = (name: string): Shard => ({ name, isUp: true, overdueCalls: 0, nextProbeAt: 0 })
-
-/** For the rejection of a call that has been reported already, or that nothing depends on. */
-export function ignoreFault(): undefined {
-  return undefined
-}
 
 /** The way to the store: a deadline on every call, and for each shard a breaker that spares readers the wait. */
 export class StoreClient {
@@ -115,7 +111,7 @@ export class StoreClient {
 
   /** Like `prepare`, for a reader: false at once while the breaker is open. */
   async tryToPrepare(): Promise<boolean> {
-    if (this.#home.isUp) await this.prepare().catch(ignoreFault)
+    if (this.#home.isUp) await this.prepare().catch(ignore)
     else this.probe(this.#home, NOTHING)
     return this.layout !== undefined
   }

@@ -1,6 +1,6 @@
 import { UnstaleError } from '../base/errors.ts'
 import type { Timer } from '../base/runtime.ts'
-import { ignoreFault } from '../transport/client.ts'
+import { ignore } from '../base/waits.ts'
 import type { Invalidator } from './invalidator.ts'
 import { Change, type Target } from './target.ts'
 
@@ -100,7 +100,7 @@ export class Guards {
     })
     if (reachable.length === 0) return
     if (mustLand) await this.#change(reachable, toChange, invalidator.client.report)
-    else void this.#change(reachable, toChange, ignoreFault)
+    else void this.#change(reachable, toChange, ignore)
     if (ending === 'lift') for (const guard of reachable) guard.state = 'lifted'
   }
 
@@ -156,7 +156,7 @@ export class Guards {
   readonly #renew = (): void => {
     this.#renewal = this.#renewLater()
     const toChange = (guard: Guard): Change => this.#placement(guard, false)
-    this.#renewing ??= this.#change([...this.#guards.values()], toChange, ignoreFault).then(() => {
+    this.#renewing ??= this.#change([...this.#guards.values()], toChange, ignore).then(() => {
       this.#renewing = undefined
     })
   }

@@ -68,10 +68,7 @@ export class Invalidator {
 
   /** Settles when every change has. */
   applyAll(changes: readonly Change[]): Promise<void> {
-    if (changes.length === 1) return this.apply(changes[0])
-    const batches = new Set<Promise<void>>()
-    for (const change of changes) batches.add(this.apply(change))
-    return batches.size === 1 ? [...batches][0] : allSettled(batches)
+    return allSettled(changes.map((change) => this.apply(change)))
   }
 
   /** Whether the last call to some server that the change needs has failed. */
@@ -129,18 +126,17 @@ export class Invalidator {
 
   /** Only after the entries have changed, or a holder could acknowledge and then read the old value again. */
   #announceIds(changes: readonly Change[]): Promise<void> {
-    const batches = new Set<Promise<void>>()
-    for (const change of changes) {
+    const announce = (change: Change): Promise<void> => {
       const { key, needsNoWait } = change
-      batches.add(this.#ids.add({ key, effect: effectOf(change), needsNoWait }, this.client.partitionOf(key)).ended)
+      return this.#ids.add({ key, effect: effectOf(change), needsNoWait }, this.client.partitionOf(key)).ended
     }
-    return batches.size === 1 ? [...batches][0] : allSettled(batches)
+    return allSettled(changes.map(announce))
   }
 
   readonly #changeTags = async (changes: Change[], partition: number): Promise<void> => {
     if (partition < 0) {
       await this.client.prepare()
-      return allSettled(new Set(changes.map((change) => this.send(change))))
+      return allSettled(changes.map((change) => this.send(change)))
     }
     await this.#announce(changes, partition, (reply) => noteGuards(changes, reply))
     this.#tell(changes)

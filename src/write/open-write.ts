@@ -1,5 +1,7 @@
 import { isRefusal } from '../base/database-errors.ts'
+import { getOrAdd } from '../base/group.ts'
 import type { CapturedContext } from '../base/runtime.ts'
+import { allSettled } from '../base/waits.ts'
 import type { Ending, Guards } from './guards.ts'
 import type { Unfinished } from './unfinished.ts'
 
@@ -11,8 +13,8 @@ export class OpenWrite {
   /** The async context from before it began. */
   readonly outside: CapturedContext
   readonly unfinished: Unfinished
-  readonly #owners: object[] = []
-  readonly #guards: Guards[] = []
+  /** By the writer of each cache. */
+  readonly #guards = new Map<object, Guards>()
   #members = 0
   #hasRunCallback = false
   #hasThrown = false
@@ -28,8 +30,7 @@ export class OpenWrite {
   }
 
   guardsOf(owner: object, make: () => Guards): Guards {
-    const index = this.#owners.indexOf(owner)
-    return this.#guards[index >= 0 ? index : this.#owners.push(owner) && this.#guards.push(make()) - 1]
+    return getOrAdd(this.#guards, owner, make)
   }
 
   /** Runs one member: first `guard`, then `commit`, and whatever happens `ended`. */
@@ -63,7 +64,6 @@ export class OpenWrite {
   }
 
   #endGuards(ending: Ending): Promise<unknown> {
-    const all = this.#guards
-    return all.length === 1 ? all[0].end(ending) : Promise.all(all.map((guards) => guards.end(ending)))
+    return allSettled(Array.from(this.#guards.values(), (guards) => guards.end(ending)))
   }
 }

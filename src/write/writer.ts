@@ -1,8 +1,7 @@
 import { UnstaleError } from '../base/errors.ts'
 import type { AsyncContext, Runtime, WorkWatch } from '../base/runtime.ts'
-import { allSettled } from '../base/waits.ts'
+import { allSettled, ignore } from '../base/waits.ts'
 import { GUARD_MS } from '../contract/tags.ts'
-import { ignoreFault } from '../transport/client.ts'
 import { Guards, type WhenDown } from './guards.ts'
 import type { Invalidator } from './invalidator.ts'
 import { OpenWrite } from './open-write.ts'
@@ -70,7 +69,7 @@ export class Writer {
       for (let part = 0; part < count; part++) {
         if (part > 0) await new Promise<void>((resolve) => this.invalidator.client.defer(resolve))
         sent.push(this.invalidateAll(targetsOf(part)))
-        sent[part].catch(ignoreFault)
+        sent[part].catch(ignore)
       }
       await allSettled(sent)
     } finally {

@@ -1,11 +1,11 @@
 import { UnstaleError } from '../../base/errors.ts'
+import { ignore } from '../../base/waits.ts'
 import type { Core } from '../../cache/core.ts'
 import type { EntryRef, Lease } from '../../contract/entries.ts'
 import type { FilterPolicy, Policy } from '../../read/policy.ts'
 import type { Request, State } from '../../read/request.ts'
 import { keyPrefixOf } from '../../read/state.ts'
 import { tagList, tagName } from '../../tags/names.ts'
-import { ignoreFault } from '../../transport/client.ts'
 import { buildFilter, SETTLING_MS } from './build.ts'
 import { type BuiltFilter, decodeFilter, encodeFilter, kindMarker } from './built-filter.ts'
 import { Journals } from './journal.ts'
@@ -59,7 +59,7 @@ export class IdFilter {
     if (names.some((name) => client.isBehindOn(name) || !client.shardOfPartition(client.partitionOf(name)).isUp)) return
     const isWhole = await this.#journals
       .follow(built, new Set(names.map((name) => client.partitionOf(name))))
-      .catch(ignoreFault)
+      .catch(ignore)
     if (isWhole === false && this.#built === built) this.#built = undefined
     if (!isWhole) return
     for (const request of absent.filter((request) => this.#rulesOut(built, request))) {
@@ -127,7 +127,7 @@ export class IdFilter {
     if (!built) return
     const builtAt = runtime.now()
     const fill = { ...lease, data: encodeFilter(built), ttlMs: builtAt - askedAt + this.#lifeMs, handoff: false }
-    await client.call(shard, (store) => store.fill([fill])).catch(ignoreFault)
+    await client.call(shard, (store) => store.fill([fill])).catch(ignore)
     this.#built = built
     this.#stored = { token: result.token, builtAt }
   }

@@ -1,7 +1,7 @@
 import type { Timer } from '../../base/runtime.ts'
-import { sleep, TIMER_SLACK_MS } from '../../base/waits.ts'
+import { ignore, sleep, TIMER_SLACK_MS } from '../../base/waits.ts'
 import type { Acknowledgement, Receipt } from '../../contract/near.ts'
-import { ignoreFault, type StoreClient } from '../../transport/client.ts'
+import type { StoreClient } from '../../transport/client.ts'
 import type { Subscription } from './subscription.ts'
 
 const ASK_AGAIN_MS = 50
@@ -109,7 +109,7 @@ export class Acknowledgements {
     const waits = [...this.#waits]
     const reply = await client
       .attempt(client.shardOfPartition(this.#partition), (store) => store.announce(this.#partition, [], this.#self))
-      .catch(ignoreFault)
+      .catch(ignore)
     this.#isAsking = false
     if (!reply) return
     const present = new Set(reply.receipt.holders.map(({ id }) => id))

@@ -1,6 +1,7 @@
+import { ignore } from '../../base/waits.ts'
 import { type Holding, NEAR_LEASE_MS, type Notice, type Position } from '../../contract/near.ts'
 import type { DependencyIndex } from '../../local/dependency-index.ts'
-import { ignoreFault, type StoreClient } from '../../transport/client.ts'
+import type { StoreClient } from '../../transport/client.ts'
 import { type Interest, Interests } from './interests.ts'
 import type { Subscription } from './subscription.ts'
 
@@ -149,7 +150,7 @@ export class NearLease {
     await this.#holding
     const shard = client.shardOfPartition(this.#partition)
     if (shard.isUp)
-      await client.attempt(shard, (store) => store.leave(this.#partition, this.#holder.id, serial)).catch(ignoreFault)
+      await client.attempt(shard, (store) => store.leave(this.#partition, this.#holder.id, serial)).catch(ignore)
   }
 
   #noInterests(): Interests {
@@ -180,7 +181,7 @@ export class NearLease {
     const shard = client.shardOfPartition(this.#partition)
     const call = client
       .call(shard, (store) => store.hold(this.#partition, this.#holder.id, serial, bitmap))
-      .catch(ignoreFault)
+      .catch(ignore)
     this.#holding = call
     const holding = await call
     // A notice from another log came meanwhile, and there is no telling which of the two is the newer.

@@ -25,18 +25,18 @@ export function redisAnnouncer(server: Server): Pick<EntryStore, 'invalidate'> &
   let evictsByFrequency = true
   let policyReadAt = Number.NEGATIVE_INFINITY
 
-  /** The first keys are those of the changes, unless there is only the log. */
+  /** `keys` start with those of the changes, and end with the log. Without `keys`, the changes are only announced. */
   async function changeAndAnnounce(
     partition: number,
     changes: readonly GuardChange[],
-    keys: string[],
+    keys: string[] | undefined,
     writer: string,
   ): Promise<InvalidateReply & AnnounceReply> {
     if (server.channels.length === 0) await server.findChannels(partition)
-    const made = keys.length > 1 ? changes : []
+    const made = keys ? changes : []
     const said = announcement(changes, partition, server.channels[partition], writer)
     const addToJournals = (): Promise<unknown> => server.onLog(ADD_TO_JOURNALS, partition, [said[0]])
-    const changing = server.router.runOne(toCall(made, keys, said))
+    const changing = server.router.runOne(toCall(made, keys ?? [server.keys.logs[partition]], said))
     // Either order will do, so a partition that is known to have journals needs no second trip.
     const adding = hasJournals[partition] && addToJournals()
     const reply = adding ? (await Promise.all([changing, adding]))[0] : await changing
@@ -88,16 +88,15 @@ export function redisAnnouncer(server: Server): Pick<EntryStore, 'invalidate'> &
 
     async announce(partition, changes, writer) {
       const versions = changes.map(({ key }) => server.keys.version(key))
-      const log = server.keys.logs[partition]
       try {
-        return await changeAndAnnounce(partition, changes, [...versions, log], writer)
+        return await changeAndAnnounce(partition, changes, [...versions, server.keys.logs[partition]], writer)
       } catch (error) {
         if (!hasCode(error, 'TRYAGAIN')) throw error
       }
       // A migrating slot takes one key at a time. Loads need the log before a version goes, and holders a notice after.
-      await changeAndAnnounce(partition, changes, [log], writer)
+      await changeAndAnnounce(partition, changes, undefined, writer)
       const { held } = await changeBySlot(changes, versions)
-      return { held, receipt: (await changeAndAnnounce(partition, changes, [log], writer)).receipt }
+      return { held, receipt: (await changeAndAnnounce(partition, changes, undefined, writer)).receipt }
     },
   }
 }

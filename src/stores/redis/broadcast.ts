@@ -1,6 +1,7 @@
 /** Messages between the processes of one prefix. Their channels lie in one slot, as some services require. */
+import { ignore } from '../../base/waits.ts'
 import type { Broadcast } from '../../contract/store.ts'
-import { ignore, type OwnConnection } from './clients/types.ts'
+import type { OwnConnection } from './clients/types.ts'
 import type { Server } from './server.ts'
 
 export function redisBroadcast(server: Server, self: string, receive: (text: string) => void): Broadcast {

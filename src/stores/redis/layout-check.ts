@@ -3,11 +3,12 @@
  * waits two seconds before it changes anything. By then this one caches nothing, since it trusts a look at the key for
  * one second, and a near lease for another. Its writes still invalidate.
  */
+
 import { performance } from 'node:perf_hooks'
 import { UnstaleError } from '../../base/errors.ts'
 import { sleep } from '../../base/real-timers.ts'
+import { ignore } from '../../base/waits.ts'
 import type { Version } from '../../contract/tags.ts'
-import { ignore } from './clients/types.ts'
 import { vitalScript } from './lua/script.ts'
 import type { Server } from './server.ts'
 

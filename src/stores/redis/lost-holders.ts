@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks'
 import { sleep } from '../../base/real-timers.ts'
+import { ignore } from '../../base/waits.ts'
 import { NEAR_LEASE_MS, type Receipt } from '../../contract/near.ts'
-import { ignore } from './clients/types.ts'
 import { infoField } from './info.ts'
 import { PIN } from './lua/log.ts'
 import type { Server } from './server.ts'

@@ -1,6 +1,7 @@
 import { shared } from '../../base/node-runtime.ts'
+import { ignore } from '../../base/waits.ts'
 import type { Holding, NearBus } from '../../contract/near.ts'
-import { type Command, ignore } from './clients/types.ts'
+import type { Command } from './clients/types.ts'
 import type { LayoutCheck } from './layout-check.ts'
 import { HOLD, LEAVE } from './lua/holders.ts'
 import { acknowledgementText, deliver } from './notices.ts'

@@ -1,8 +1,8 @@
 import slotOf from 'cluster-key-slot'
 import { getOrAdd, groupBy, pick } from '../../base/group.ts'
 import { sleep } from '../../base/real-timers.ts'
-import { oneAtATime } from '../../base/waits.ts'
-import { ask, type Client, type ClusterAccess, type Connection, ignore, memoized } from './clients/types.ts'
+import { ignore, oneAtATime } from '../../base/waits.ts'
+import { ask, type Client, type ClusterAccess, type Connection, memoized } from './clients/types.ts'
 import { hasCode, isRedirection } from './info.ts'
 import { type Call, RedisNode, type Reply } from './node.ts'
 

@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks'
 import { clearTimeout, setTimeout } from '../../base/real-timers.ts'
-import { ask, type Connection, ignore, type OwnConnection, type SentinelAccess } from './clients/types.ts'
+import { ignore } from '../../base/waits.ts'
+import { ask, type Connection, type OwnConnection, type SentinelAccess } from './clients/types.ts'
 import { infoField, isWithheld } from './info.ts'
 
 const LEASE_MS = 500

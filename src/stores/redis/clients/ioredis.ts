@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net'
-import { type Client, type Command, type Connection, ignore, memoized, type OwnConnection } from './types.ts'
+import { ignore } from '../../../base/waits.ts'
+import { type Client, type Command, type Connection, memoized, type OwnConnection } from './types.ts'
 
 interface Address {
   readonly host?: string

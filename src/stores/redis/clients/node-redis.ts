@@ -1,6 +1,7 @@
 import { setImmediate } from '../../../base/real-timers.ts'
+import { ignore } from '../../../base/waits.ts'
 import { isWithheld } from '../info.ts'
-import { type Client, type Command, type Connection, ignore, memoized, type OwnConnection, orError } from './types.ts'
+import { type Client, type Command, type Connection, memoized, type OwnConnection, orError } from './types.ts'
 
 interface Options {
   readonly keyPrefix?: string

@@ -59,8 +59,6 @@ export type Client = { readonly keyPrefix: string } & (
   | { readonly cluster: ClusterAccess }
 )
 
-export function ignore(): undefined {}
-
 /** Made anew, since under Jest a socket's errors come from another realm, and a refusal may quote the arguments. */
 function asError(error: unknown): Error {
   const message = String(Object(error).message)
