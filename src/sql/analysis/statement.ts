@@ -21,6 +21,14 @@ type Kind =
   | 'rollback'
   | 'other'
 
+/** The names, as they are spelled, that follow `DROP SCHEMA` or `DROP ROLE` anywhere in a text, even in a string. */
+export interface Drops {
+  readonly schemas: readonly string[]
+  readonly roles: readonly string[]
+  /** It may lock a table or set modes, and in an open transaction that may have to come before any query. */
+  readonly mustBeFirst: boolean
+}
+
 export interface Effects {
   readonly kind: Kind
   readonly mayWrite?: boolean
@@ -29,6 +37,7 @@ export interface Effects {
   readonly changesSchema?: boolean
   /** It may leave a trigger's function or a grant on the log unused, and those keep a schema or role from being dropped. */
   readonly mayOrphan?: boolean
+  readonly drops?: Drops
   readonly changesSession?: boolean
   /** The server refuses it while the database has another connection. */
   readonly runsAlone?: boolean
@@ -54,8 +63,24 @@ const SETS_SESSION = /set_config|pg_settings/i
 
 const ORPHANS = /\b(drop\s+table|(?<!(delete|update)\s)cascade|revoke|owner\s+to|set\s+schema)\b/i
 
-const withOrphans = (effects: Effects, text: string): Effects =>
-  effects.changesSchema && ORPHANS.test(text) ? { ...effects, mayOrphan: true } : effects
+const NAME = /(?:"[^"]+")+|[\w$\u0080-\uffff]+/g
+const DROPS = new RegExp(
+  String.raw`\bdrop\s+(?:(schema)|role|user|group)\b\s*(?:if\s+exists\b\s*)?((?:(?:${NAME.source})\s*,\s*)*(?:${NAME.source}))?`,
+  'gi',
+)
+const BEFORE_QUERIES =
+  /\b(lock\s|isolation\b|read\s+write\b|transaction[\s_]+(snapshot|isolation|read|deferrable|not))/i
+
+/** It does without the parser, which sees into no `DO` block, and has not loaded when a migration tool starts. */
+function withOrphans(effects: Effects, text: string): Effects {
+  if (!effects.changesSchema) return effects
+  const found = [...text.matchAll(DROPS)]
+  if (found.length === 0) return ORPHANS.test(text) ? { ...effects, mayOrphan: true } : effects
+  const named = (isSchema: boolean): string[] =>
+    found.flatMap(([, schema, names]) => (Boolean(schema) === isSchema && names?.match(NAME)) || [])
+  const drops = { schemas: named(true), roles: named(false), mustBeFirst: !isSingle(text) && BEFORE_QUERIES.test(text) }
+  return { ...effects, mayOrphan: true, drops }
+}
 
 const isSingle = (text: string): boolean => !/;\s*[^\s;]/.test(text)
 

@@ -1,4 +1,5 @@
 /** What a driver gives the core: its connections, and the calls that are made on them. */
+import type { Drops } from '../analysis/statement.ts'
 import type { Read } from './decide.ts'
 import type { Result } from './host.ts'
 import type { SessionState } from './session.ts'
@@ -15,6 +16,8 @@ export interface Wire {
   readonly isPipelined: boolean
   /** Rejects only if the connection has failed or timed out. `isPooled`: each statement may get another server session. */
   readSession(settingNames: readonly string[], asReplica?: boolean): Promise<{ state: SessionState; isPooled: boolean }>
+  /** Takes what the install has made out of the way of these drops. It rejects as `readSession` does. */
+  release(drops: Drops): Promise<void>
   /** No call is waiting or unanswered any more. */
   onIdle(): void
 }

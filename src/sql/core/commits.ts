@@ -63,7 +63,8 @@ export class Commits {
     const hasEnded = isFinished && !isOpen
     // Whatever it has shown its caller, no later hit may be older.
     if (kind === 'other' && !(hasEnded && this.#unsettled)) /* @doubt-after-lock */ this.#database.doubt()
-    return hasEnded || mayCommit ? this.settle(hasReaders, hasEnded) : undefined
+    // What was released for a drop that has failed must be put back before its caller exits.
+    return hasEnded || mayCommit || (effects.drops && !isOpen) ? this.settle(hasReaders, hasEnded) : undefined
   }
 
   /** The server has finished with a statement, or will say nothing more. */

@@ -36,6 +36,7 @@ export class Conversation {
   readonly #commits: Commits
   /** The statements that have opened a transaction on this connection, with the server's answers. */
   readonly #openings = new WeakMap<Statement, Result>()
+  #releasedFor: Call | undefined
 
   constructor(database: Database, wire: Wire) {
     this.database = database
@@ -293,6 +294,13 @@ export class Conversation {
       open.owesSnapshot = false
       // Any query will do.
       return this.#waitFor(this.#wire.readSession([]))
+    }
+    const { drops } = effects
+    if (drops && this.#releasedFor !== call && !call.isStream && !this.#queue.isEnding) {
+      // The calls that are ahead of it may drop the tables, or begin a transaction.
+      if (this.#queue.running > 0) return false
+      this.#releasedFor = call
+      if (!(drops.mustBeFirst && this.isInTransaction)) return this.#waitFor(this.#wire.release(drops))
     }
     if (effects.changesSession) {
       sessions.doubt()

@@ -157,7 +157,7 @@ export class Database {
     if (!commit.changesSchema) return this.#settle(commit, now)
     const announced = this.#runtime.detached(async () => {
       await this.server.announce()
-      // The next statement may drop the schema or role that our leftovers would hold.
+      // Another program may go on to drop the schema or role that our leftovers would hold.
       if (commit.mayOrphan) await this.server.mend([])
     })
     return this.#patiently(announced).then(() => this.#settle(commit, this.#runtime.now()))

@@ -1,9 +1,11 @@
 /** Ties one of pg's clients to the core. */
 import type pg from 'pg'
 import { settingsNamedIn } from '../analysis/settings.ts'
+import type { Drops } from '../analysis/statement.ts'
 import type { Status, Wire } from '../core/call.ts'
 import { Conversation } from '../core/conversation.ts'
-import { addressKey } from '../names.ts'
+import { addressKey, schemaOf } from '../names.ts'
+import { release } from '../postgres/release.ts'
 import { readSession } from '../postgres/session.ts'
 import type { Address, Shared } from '../shared.ts'
 import type { Callback, ClientInternals, Driver } from './internals.ts'
@@ -92,17 +94,22 @@ export class Link implements Wire {
   }
 
   readSession(settingNames: readonly string[], asReplica?: boolean): ReturnType<Wire['readSession']> {
-    const ask = (text: string): Promise<string | undefined> =>
-      new Promise((resolve, reject) => {
-        const callback: Callback = (error, result) => {
-          if (!error) resolve(result?.rows[0]?.[0])
-          else if (isRefusal(error)) resolve(undefined)
-          else reject(error)
-        }
-        this.plain.query({ text, rowMode: 'array', types: AS_TEXT }, callback)
-      })
-    return readSession(ask, settingNames, this.client.processID, asReplica)
+    return readSession(this.#ask, settingNames, this.client.processID, asReplica)
   }
+
+  release(drops: Drops): Promise<void> {
+    return release(this.#ask, this, schemaOf(this.shared.settings.prefix), drops)
+  }
+
+  readonly #ask = (text: string): Promise<string | undefined> =>
+    new Promise((resolve, reject) => {
+      const callback: Callback = (error, result) => {
+        if (!error) resolve(result?.rows?.[0]?.[0])
+        else if (isRefusal(error)) resolve(undefined)
+        else reject(error)
+      }
+      this.plain.query({ text, rowMode: 'array', types: AS_TEXT }, callback)
+    })
 
   onIdle(): void {
     if (this.client.listenerCount('drain') > 0) this.plain.drain()

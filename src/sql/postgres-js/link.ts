@@ -7,8 +7,11 @@
  */
 import Denque from 'denque'
 import { settingsNamedIn } from '../analysis/settings.ts'
+import type { Drops } from '../analysis/statement.ts'
 import type { Status, Wire } from '../core/call.ts'
 import { Conversation } from '../core/conversation.ts'
+import { schemaOf } from '../names.ts'
+import { release } from '../postgres/release.ts'
 import { readSession } from '../postgres/session.ts'
 import type { Address, Shared } from '../shared.ts'
 import { type Callers, connectionId } from './callers.ts'
@@ -75,15 +78,20 @@ export class Link extends Transport implements Wire, Line {
   onIdle(): void {}
 
   readSession(settingNames: readonly string[], asReplica?: boolean): ReturnType<Wire['readSession']> {
-    const ask = (text: string): Promise<string | undefined> =>
-      new Promise((resolve, reject) => {
-        const own = Exchange.own(this, text)
-        own.send(undefined, ({ error, isFinished }) =>
-          isFinished ? resolve(error ? undefined : own.ownValue) : reject(error),
-        )
-      })
-    return readSession(ask, settingNames, this.#processId, asReplica)
+    return readSession(this.#ask, settingNames, this.#processId, asReplica)
   }
+
+  release(drops: Drops): Promise<void> {
+    return release(this.#ask, this, schemaOf(this.#pool.shared.settings.prefix), drops)
+  }
+
+  readonly #ask = (text: string): Promise<string | undefined> =>
+    new Promise((resolve, reject) => {
+      const own = Exchange.own(this, text)
+      own.send(undefined, ({ error, isFinished }) =>
+        isFinished ? resolve(error ? undefined : own.ownValue) : reject(error),
+      )
+    })
 
   /** postgres.js writes whole messages. */
   override write(bytes: Buffer, written?: () => void): boolean {

@@ -1,9 +1,9 @@
 /** The SQL by which a running process brings the triggers of its own tables up to date. */
 import { SAFELY } from './log.ts'
-import { descendantsOf, OBSTACLE } from './relations.ts'
+import { descendantsOf, hashOf, OBSTACLE } from './relations.ts'
 import { choicesIn, HINDRANCE, IS_USER_TABLE, isNamedIn } from './selection.ts'
 import { isOwnTrigger } from './triggers.ts'
-import { WITH_PARTITIONS } from './watch.ts'
+import { isOwnFunction, WITH_PARTITIONS } from './watch.ts'
 
 /** Writers of the table queue behind it for this long. */
 const LOCK_TIMEOUT_MS = 50
@@ -32,11 +32,20 @@ DECLARE
     UNION SELECT c.oid FROM pg_trigger g JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid
     WHERE tgparentid = 0 AND ${isOwnTrigger(schema)} AND (pronamespace <> relnamespace OR proowner <> relowner));
   target regclass;
+  step text;
   changed int := 0;
   was_held_up boolean := false;
 BEGIN
   IF NOT pg_try_advisory_xact_lock(${turnOf(schema)}) THEN RETURN NULL; END IF;
   IF NOT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE') THEN RETURN 0; END IF;
+  -- What release has moved here goes back to its table, if that is still there.
+  FOR step IN SELECT DISTINCT ON (p.oid) format('ALTER FUNCTION %s SET SCHEMA %s; ALTER FUNCTION %2$s.%I RENAME TO %I',
+      p.oid::regprocedure, relnamespace::regnamespace, proname, left(proname, -6) || ${hashOf('pg_get_userbyid(relowner)::text', 6)})
+    FROM pg_proc p JOIN pg_trigger ON tgfoid = p.oid JOIN pg_class c ON c.oid = tgrelid
+    WHERE pronamespace = '${schema}'::regnamespace AND ${isOwnFunction(schema)} AND tgparentid = 0
+  LOOP
+    BEGIN EXECUTE step; EXCEPTION WHEN OTHERS THEN NULL; END;
+  END LOOP;
   FOR target IN
     SELECT c.oid FROM (
       SELECT DISTINCT coalesce(pg_partition_root(id), id)::oid FROM unnest(tables) asked, unnest(

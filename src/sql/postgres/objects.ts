@@ -5,6 +5,7 @@ import { grantsFunction } from './grants.ts'
 import { FOLLOWING_FUNCTIONS, logFunctions, logTables } from './log.ts'
 import { mendFunction } from './mend.ts'
 import { probingFunction } from './probes.ts'
+import { releaseFunction } from './release.ts'
 import { SELECTION_FUNCTIONS, selectionFunctions, textArray } from './selection.ts'
 import { SURVEY_FUNCTIONS, surveyFunctions } from './survey.ts'
 import { isOwnTrigger } from './triggers.ts'
@@ -20,6 +21,7 @@ const PARTS = [
   watchFunctions,
   grantsFunction,
   mendFunction,
+  releaseFunction,
 ]
 /** Any role may call these. */
 const OPEN_FUNCTIONS = [
@@ -31,6 +33,7 @@ const OPEN_FUNCTIONS = [
   'begin_probes',
   'regrant',
   'mend',
+  'release',
 ]
 const FUNCTIONS = [...OPEN_FUNCTIONS, 'marker', 'tend']
 const RELATIONS = ['log', 'processes', 'awake']

@@ -35,6 +35,9 @@ export const isUpToDate = (schema: string): string => `cardinality(wanted.tables
 /** A condition on `g`, `c` and `wanted`: the trigger is of 0.2, or a partition had it before it was attached. */
 export const IS_STRAY = 'g.tgparentid = 0 AND (g.tgrelid <> c.oid OR g.tgname IS DISTINCT FROM wanted.trigger_name)'
 
+/** A condition on a row of `pg_proc`. */
+export const isOwnFunction = (schema: string): string => `proname ~ '^${schema}_[0-9a-f]{16}_[0-9a-f]{6}$'`
+
 export const WATCH_FUNCTIONS = ['watch_table', 'sweep']
 
 export const watchFunctions = (schema: string): string => `
@@ -91,7 +94,7 @@ DECLARE
   unused regprocedure;
 BEGIN
   FOR unused IN SELECT oid FROM pg_proc p WHERE prorettype = 'trigger'::regtype AND pg_has_role(proowner, 'USAGE')
-    AND (proname ~ '^${schema}_[0-9a-f]{16}_[0-9a-f]{6}$' OR pronamespace = to_regnamespace('${schema}') AND proname ~ '^report_[0-9a-f]{16}$')
+    AND (${isOwnFunction(schema)} OR pronamespace = to_regnamespace('${schema}') AND proname ~ '^report_[0-9a-f]{16}$')
     AND has_schema_privilege(pronamespace, 'USAGE') AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 1255 AND refobjid = p.oid OFFSET 0)
   LOOP EXECUTE format('DROP FUNCTION %s', unused); END LOOP;
 END`
