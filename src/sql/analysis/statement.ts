@@ -21,7 +21,7 @@ type Kind =
   | 'rollback'
   | 'other'
 
-/** The names, as they are spelled, that follow `DROP SCHEMA` or `DROP ROLE` anywhere in a text, even in a string. */
+/** The names, as they are spelled, that follow `DROP SCHEMA`, `ROLE` or `OWNED` anywhere in a text, even in a string. */
 export interface Drops {
   readonly schemas: readonly string[]
   readonly roles: readonly string[]
@@ -65,7 +65,7 @@ const ORPHANS = /\b(drop\s+table|(?<!(delete|update)\s)cascade|revoke|owner\s+to
 
 const NAME = /(?:"[^"]+")+|[\w$\u0080-\uffff]+/g
 const DROPS = new RegExp(
-  String.raw`\bdrop\s+(?:(schema)|role|user|group)\b\s*(?:if\s+exists\b\s*)?((?:(?:${NAME.source})\s*,\s*)*(?:${NAME.source}))?`,
+  String.raw`\bdrop\s+(?:(schema)|role|user|group|owned\s+by)\b\s*(?:if\s+exists\b\s*)?((?:(?:${NAME.source})\s*,\s*)*(?:${NAME.source}))?`,
   'gi',
 )
 const BEFORE_QUERIES =

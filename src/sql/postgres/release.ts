@@ -41,8 +41,9 @@ BEGIN
       oid::regprocedure, left(proname, -6) || ${hashOf('oid::text', 6)}, pronamespace::regnamespace)
     FROM pg_proc WHERE ${isOwnFunction(schema)} AND pg_has_role(proowner, 'USAGE')
       AND pronamespace IN (SELECT to_regnamespace(name) FROM unnest(schemas) name)
-  LOOP EXECUTE step; END LOOP;
-EXCEPTION WHEN OTHERS THEN NULL;
+  LOOP
+    BEGIN EXECUTE step; EXCEPTION WHEN insufficient_privilege THEN NULL; END;
+  END LOOP;
 END $body$;`
 
 /** `ask` gives the one value of a text, and nothing if the server has refused it. The wire's transaction stays usable. */

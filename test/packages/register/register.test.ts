@@ -270,6 +270,18 @@ test('when the cache cannot work, the program runs and gets one line', async () 
   await Promise.all(cases.map(check))
 })
 
+test("a migration tool's first transaction can drop a table and then its schema", async () => {
+  await postgres.query('CREATE SCHEMA old; CREATE TABLE old.notes (id int)')
+  await installTriggers({ connection: postgres.url })
+  await run(
+    `const client = new (require('pg-oldest').Client)(process.env.DATABASE_URL)
+    await client.connect()
+    for (const text of ['BEGIN', 'DROP TABLE old.notes', 'DROP SCHEMA old', 'COMMIT']) await client.query(text)
+    await client.end()`,
+    { format: 'cjs' },
+  )
+})
+
 test('a pg from before the peer range is left alone', async () => {
   const folder = join(home, 'node_modules/pg-earlier')
   cpSync(join(packages, 'pg-oldest'), folder, { recursive: true })

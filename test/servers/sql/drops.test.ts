@@ -14,7 +14,7 @@ for (const through of Object.keys(DRIVERS)) {
   async function setUp(t, options = {}) {
     const [admin, owner, reader, named] = ['admin', 'owner', 'reader', 'named'].map((role) => `${role}${++count}`)
     const made = await stage(t, `CREATE ROLE ${admin} LOGIN CREATEROLE`, { through, install: false })
-    await made.plain.query(`GRANT CREATE ON DATABASE ${made.name} TO ${admin}; GRANT CREATE ON SCHEMA public TO PUBLIC`)
+    await made.plain.query(`GRANT CREATE ON DATABASE ${made.name} TO PUBLIC; GRANT CREATE ON SCHEMA public TO PUBLIC`)
     const url = made.url.replace('postgres@', `${admin}@`)
     const plain = await made.connect(DRIVERS.pg.plain.Client, url)
     await plain.query(`CREATE ROLE ${owner} ROLE ${admin}; CREATE ROLE ${reader}; CREATE ROLE ${named};
@@ -54,6 +54,20 @@ for (const through of Object.keys(DRIVERS)) {
         drop schema if exists A , "B b"; DROP ROLE ${reader};`
       await run('BEGIN', text, 'ROLLBACK', text, 'DO $$ BEGIN DROP TABLE c.u; DROP SCHEMA c; END $$')
       assert.deepEqual(await functions(), [])
+    })
+
+    test('DROP OWNED leaves a table that has a new owner, and clears the way within one text', async (t) => {
+      const { run, owner, ends } = await setUp(t)
+      await run('BEGIN', `DROP TABLE c.u; DROP SCHEMA c; DROP OWNED BY ${owner}; DROP ROLE ${owner}`, 'ROLLBACK')
+      await run('BEGIN', 'ALTER TABLE c.u OWNER TO CURRENT_USER', `DROP OWNED BY ${owner}`, 'COMMIT')
+      await ends('TABLE c.u', 'INSERT INTO c.u VALUES (1)')
+    })
+
+    test('by a role that owns the tables and not the log', async (t) => {
+      const { plain, instance, url, owner } = await setUp(t)
+      await plain.query(`ALTER ROLE ${owner} LOGIN; ALTER SCHEMA c OWNER TO ${owner}`)
+      const client = await instance().client(url.replace('postgres@', `${owner}@`))
+      for (const text of ['BEGIN', 'DROP TABLE c.u', 'DROP SCHEMA c', 'COMMIT']) await client.query(text)
     })
 
     test('a drop that is refused has the usual error, and leaves the functions and grants as they were', async (t) => {
