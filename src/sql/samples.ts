@@ -6,23 +6,25 @@ export async function findStale({ shape, copy, loaded, confirm }: Sample): Promi
   const fields = differingFields(copy, loaded)
   if (fields.length === 0 || !(await confirm())) return undefined
   const problem = `The cached result of ${JSON.stringify(shape.text)} differs from the database's in ${fields.join(', ')}.`
-  const remedy = 'Check that the functions in pureFunctions read nothing, and that no write goes round the triggers.'
+  const remedy = 'Check that the functions in pureFunctions read nothing, and that no write bypasses the triggers.'
   const details = { collection: '(sql)', statement: shape.text, mismatch: { fields, cause: 'no-invalidation' } }
   return Object.assign(new UnstaleError('STALE_VALUE', problem, remedy), details)
 }
 
-/** Rows may come in any order, unless the statement says otherwise. */
 function differingFields(one: Result, other: Result): string[] {
-  const width = one.fields.length
-  if (one.rowCount !== other.rowCount || width !== other.fields.length) return ['value']
-  const column = ({ values }: Result, index: number): string =>
-    JSON.stringify(
-      values
-        .filter((_, at) => at % width === index)
-        .map((value) => JSON.stringify(value))
-        .sort(),
-    )
-  return one.fields.flatMap((field, index) =>
-    column(one, index) === column(other, index) ? [] : `value[].${Reflect.get(field, 'name')}`,
-  )
+  if (one.rowCount !== other.rowCount || one.fields.length !== other.fields.length) return ['value']
+  const differIn = (columns: readonly number[]): boolean => sortedRows(one, columns) !== sortedRows(other, columns)
+  const all = [...one.fields.keys()]
+  if (!differIn(all)) return []
+  const differing = all.filter((column) => differIn([column]))
+  // Where rows have swapped their values, no column differs by itself.
+  if (differing.length === 0) return ['value']
+  return differing.map((column) => `value[].${Reflect.get(one.fields[column], 'name')}`)
+}
+
+/** Rows may come in any order, unless the statement says otherwise. */
+function sortedRows({ fields, values, rowCount }: Result, columns: readonly number[]): string {
+  const rowAt = (row: number): string => JSON.stringify(columns.map((column) => values[row * fields.length + column]))
+  const rows = Array.from({ length: rowCount }, (_, row) => rowAt(row))
+  return rows.sort().join()
 }
