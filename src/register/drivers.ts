@@ -6,7 +6,6 @@ import { UnstaleError } from '../base/errors.ts'
 import { parseSettings } from '../sql/options.ts'
 import { wrapPg } from '../sql/pg/index.ts'
 import { wrapPostgres } from '../sql/postgres-js/wrap.ts'
-import { Reporter } from '../sql/report/reporter.ts'
 import { Shared } from '../sql/shared.ts'
 import { sayAgain } from './lines.ts'
 import { readVariables } from './variables.ts'
@@ -32,14 +31,13 @@ function start(): Shared {
   const extension = redisUrl
     ? (require('./redis.js') as typeof import('./redis.ts')).openCache(redisUrl, own)
     : undefined
-  const started = new Shared(
-    extension,
-    parseSettings(extension, extension ? options : { ...options, ...own }, 'register'),
-  )
+  // With a cache, the prefix and onError are the cache's.
+  const settings = parseSettings(extension, extension ? options : { ...options, ...own }, 'register')
+  const started = new Shared(extension, settings)
   if (report) {
     // Each thread has a cache of its own.
     const file = isMainThread ? report : report.replace(/(\.html?)?$/, `.thread-${threadId}$&`)
-    new Reporter(started.runtime, () => started.statements.stats(), onError).keep(file)
+    started.reporter.keep(file)
   }
   return started
 }

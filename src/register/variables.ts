@@ -4,64 +4,80 @@ import { UnstaleError } from '../base/errors.ts'
 import type { QueryCacheOptions } from '../sql/api.ts'
 import { parseSettings } from '../sql/options.ts'
 
-export interface Variables {
-  readonly prefix: string | undefined
-  readonly redisUrl: string | undefined
-  readonly report: string | undefined
-  readonly options: QueryCacheOptions
+/** What the variables set. */
+interface Variables {
+  prefix?: string
+  redisUrl?: string
+  report?: string
+  options: QueryCacheOptions
+}
+
+interface Variable {
+  readonly expected: string
+  /** Throws if the text is not valid. */
+  read(text: string): Partial<Variables>
 }
 
 const list = (text: string): string[] => text.split(',').filter((name) => name.trim() !== '')
 
-function optionsOf(variable: string, text: string): QueryCacheOptions | undefined {
-  switch (variable) {
-    case 'UNSTALE_MAX_LAG':
-      return { maxLag: /^[\d.]+$/.test(text) ? Number(text) : (text as QueryCacheOptions['maxLag']) }
-    case 'UNSTALE_MEMORY_MB':
-      return { near: { maxBytes: Number(text) * 2 ** 20 } }
-    case 'UNSTALE_EXCLUDE':
-      return { exclude: list(text) }
-    case 'UNSTALE_PURE_FUNCTIONS':
-      return { pureFunctions: list(text) }
-    case 'UNSTALE_PRIMARY':
-      return { primary: text }
-    default:
-      return undefined
-  }
-}
-
-const EXPECTED: Record<string, string> = {
-  UNSTALE_PREFIX: 'the prefix that the triggers were installed with',
-  UNSTALE_MAX_LAG: 'a duration such as 100ms, or 0',
-  UNSTALE_MEMORY_MB: 'a number of megabytes above zero',
-  UNSTALE_EXCLUDE: 'names of tables, with commas between them',
-  UNSTALE_PURE_FUNCTIONS: 'names of functions, with commas between them',
-  UNSTALE_REDIS_URL: 'a redis:// or rediss:// URL',
-  UNSTALE_PRIMARY: 'a postgres:// URL',
-  UNSTALE_REPORT: 'the path of a file',
-}
-
-/** An empty variable counts as unset. A misspelt one is refused, since its default may be wrong for this program. */
-export function readVariables(env: NodeJS.ProcessEnv): Variables {
-  const options: QueryCacheOptions = {}
-  for (const [variable, text] of Object.entries(env)) {
-    if (!variable.startsWith('UNSTALE_') || !text) continue
-    if (!(variable in EXPECTED)) {
-      throw new UnstaleError('BAD_OPTION', `${variable} is not known.`, `Use ${Object.keys(EXPECTED).join(', ')}.`)
-    }
-    try {
-      Object.assign(options, optionsOf(variable, text.trim()))
-      parseSettings(undefined, options, 'register')
-      if (variable === 'UNSTALE_PREFIX') checkName(text, variable)
-      if (variable === 'UNSTALE_REDIS_URL' && !/^rediss?:$/.test(new URL(text).protocol)) throw new TypeError()
-    } catch {
-      throw new UnstaleError('BAD_OPTION', `${variable} is not valid.`, `Set it to ${EXPECTED[variable]}.`)
-    }
-  }
+/** A variable that stands for an option of the query cache, and is checked as that option is. */
+function option(expected: string, optionsOf: (text: string) => QueryCacheOptions): Variable {
   return {
-    prefix: env.UNSTALE_PREFIX || undefined,
-    redisUrl: env.UNSTALE_REDIS_URL || undefined,
-    report: env.UNSTALE_REPORT || undefined,
-    options,
+    expected,
+    read(text) {
+      const options = optionsOf(text.trim())
+      parseSettings(undefined, options, 'register')
+      return { options }
+    },
   }
+}
+
+const VARIABLES: Record<string, Variable> = {
+  UNSTALE_PREFIX: {
+    expected: 'the prefix that the triggers were installed with',
+    read: (text) => ({ prefix: checkName(text, 'The prefix') }),
+  },
+  UNSTALE_MAX_LAG: option('a duration such as 100ms, or 0', (text) => ({
+    maxLag: /^[\d.]+$/.test(text) ? Number(text) : text,
+  })),
+  UNSTALE_MEMORY_MB: option('a number of megabytes above zero', (text) => ({
+    near: { maxBytes: Number(text) * 2 ** 20 },
+  })),
+  UNSTALE_EXCLUDE: option('names of tables, with commas between them', (text) => ({ exclude: list(text) })),
+  UNSTALE_PURE_FUNCTIONS: option('names of functions, with commas between them', (text) => ({
+    pureFunctions: list(text),
+  })),
+  UNSTALE_REDIS_URL: {
+    expected: 'a redis:// or rediss:// URL',
+    read(redisUrl) {
+      if (!/^rediss?:$/.test(new URL(redisUrl).protocol)) throw new TypeError('It has another protocol.')
+      return { redisUrl }
+    },
+  },
+  UNSTALE_PRIMARY: option('a postgres:// URL', (primary) => ({ primary })),
+  UNSTALE_REPORT: { expected: 'the path of a file', read: (report) => ({ report }) },
+}
+
+/** A misspelt variable is refused, since its default may be wrong for this program. */
+function readVariable(name: string, text: string): Partial<Variables> {
+  const variable = VARIABLES[name]
+  if (!variable)
+    throw new UnstaleError('BAD_OPTION', `${name} is not known.`, `Use ${Object.keys(VARIABLES).join(', ')}.`)
+  try {
+    return variable.read(text)
+  } catch {
+    throw new UnstaleError('BAD_OPTION', `${name} is not valid.`, `Set it to ${variable.expected}.`)
+  }
+}
+
+/** An empty variable counts as unset. */
+export function readVariables(env: NodeJS.ProcessEnv): Variables {
+  const variables: Variables = { options: {} }
+  for (const [name, text] of Object.entries(env)) {
+    if (!name.startsWith('UNSTALE_') || !text) continue
+    const { options, ...others } = readVariable(name, text)
+    Object.assign(variables, others)
+    Object.assign(variables.options, options)
+  }
+  return variables
 }

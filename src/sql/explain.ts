@@ -33,6 +33,7 @@ export async function explain(connection: OwnConnection, prefix: string, text: s
   await parser.load()
   const statement = new Statement(text)
   if (text.length > MAX_PARSED_LENGTH) return refused(`it is longer than ${MAX_PARSED_LENGTH} characters`)
+  // It throws a syntax error, which `Statement` keeps to itself.
   if (text.trim() !== '') parse(text)
   if (statement.effects.kind !== 'read') return refused('it is not a single SELECT that only reads')
   if (statement.isUncached) return refused('it is marked as uncached')
@@ -41,17 +42,12 @@ export async function explain(connection: OwnConnection, prefix: string, text: s
   await connection.ask(`PREPARE unstale_explain AS ${text}\n; DEALLOCATE unstale_explain`)
   const { state } = await readSession(async (sql) => (await connection.ask(sql))[0][0] as string, [], null)
   if (state.obstacle) return refused(state.obstacle)
-  const [schema, install, runtime, session] = [
-    schemaOf(prefix),
-    installCommand(prefix),
-    nodeRuntime(),
-    new Session(state),
-  ]
-  const catalog = new Catalog(
-    runtime,
-    new PostgresServer(runtime, schema, async () => connection),
-    parseSettings(undefined, {}, 'explain'),
-  )
+  const schema = schemaOf(prefix)
+  const install = installCommand(prefix)
+  const runtime = nodeRuntime()
+  const session = new Session(state)
+  const server = new PostgresServer(runtime, schema, async () => connection)
+  const catalog = new Catalog(runtime, server, parseSettings(undefined, {}, 'explain'))
   try {
     await catalog.fetch(statement, session)
   } catch (error) {

@@ -72,12 +72,10 @@ export function parseSettings(
   caller: string,
 ): AllSettings {
   checkNames(options, OPTIONS, caller)
-  const { maxLag = DEFAULT_LAG_MS } = options
-  const isExact = maxLag === 0 || (typeof maxLag === 'string' && /^\s*0\s*(m?s)?\s*$/.test(maxLag))
   return {
     prefix: prefixOf(extension, options),
     ttlMs: parseDuration(options.ttl ?? '1h', `The ttl of ${caller}`),
-    lagMs: isExact ? 0 : Math.min(LONGEST_LAG_MS, parseDuration(maxLag, `The maxLag of ${caller}`)),
+    lagMs: lagOf(options.maxLag, caller),
     maxBytes: bytesOf(options.near ?? true, caller),
     sample: share(options.sample ?? 0, `The sample of ${caller}`),
     exclude: new Set([...MIGRATION_TABLES, ...names(options.exclude, 'exclude')]),
@@ -85,6 +83,13 @@ export function parseSettings(
     primary: primaryOf(options.primary, caller),
     onError: optionalFunction(options.onError, 'onError'),
   }
+}
+
+function lagOf(maxLag: QueryCacheOptions['maxLag'], caller: string): number {
+  if (maxLag === undefined) return DEFAULT_LAG_MS
+  // No other duration may be zero, so `parseDuration` refuses it.
+  const isZero = maxLag === 0 || (typeof maxLag === 'string' && /^\s*0\s*(m?s)?\s*$/.test(maxLag))
+  return isZero ? 0 : Math.min(LONGEST_LAG_MS, parseDuration(maxLag, `The maxLag of ${caller}`))
 }
 
 function primaryOf(primary: unknown, caller: string): string | undefined {

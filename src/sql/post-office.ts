@@ -34,17 +34,23 @@ export class PostOffice {
   }
 
   #send(message: Message): void {
-    const extension = this.#extension
+    // Undefined for a message to every process.
     const office = 'to' in message ? message.to.slice(0, this.name.length) : undefined
-    if (this.#receivers.size > 1 && (office ?? this.name) === this.name)
-      this.#runtime.endOfTurn(() => this.#deliver(message))
-    if (extension && message.kind === 'call') {
-      const now = this.#runtime.now()
-      if (now > (this.#unheardSince ?? now) + SILENCE_MS || extension.isClosed) this.#hangUp()
-      this.#unheardSince ??= now
-      if (!extension.isClosed) this.#channel ??= extension.openBroadcast(this.name, this.#hear)
-    }
-    if (office !== this.name) this.#channel?.send(office, JSON.stringify(message))
+    const isForOwn = office === undefined || office === this.name
+    const isForOthers = office !== this.name
+    // A lone receiver is the sender itself.
+    if (isForOwn && this.#receivers.size > 1) this.#runtime.endOfTurn(() => this.#deliver(message))
+    if (this.#extension && message.kind === 'call') this.#keepSubscribed(this.#extension)
+    if (isForOthers) this.#channel?.send(office, JSON.stringify(message))
+  }
+
+  /** Subscribes before the first call, and again if the subscription has fallen silent. */
+  #keepSubscribed(extension: Extension): void {
+    const now = this.#runtime.now()
+    const isSilent = this.#unheardSince !== undefined && now > this.#unheardSince + SILENCE_MS
+    if (isSilent || extension.isClosed) this.#hangUp()
+    this.#unheardSince ??= now
+    if (!extension.isClosed) this.#channel ??= extension.openBroadcast(this.name, this.#hear)
   }
 
   readonly #hear = (text: string): void => {

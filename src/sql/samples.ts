@@ -1,5 +1,48 @@
+/** Compares a share of the hits with the database. */
 import { UnstaleError } from '../base/errors.ts'
+import type { Runtime } from '../base/runtime.ts'
+import type { Extension } from '../cache/extension.ts'
 import type { Result, Sample } from './core/host.ts'
+
+export class Sampler {
+  readonly counts = { sampled: 0, stale: 0 }
+  readonly #runtime: Runtime
+  readonly #extension: Extension | undefined
+  readonly #share: number
+  readonly #onStale: (error: Error) => void
+  #deferred = 0
+
+  constructor(runtime: Runtime, extension: Extension | undefined, share: number, onStale: (error: Error) => void) {
+    this.#runtime = runtime
+    this.#extension = extension
+    this.#share = share
+    this.#onStale = onStale
+  }
+
+  takesSample(): boolean {
+    if (this.#deferred > 0) {
+      this.#deferred--
+      return true
+    }
+    return this.#extension?.checksEveryHit === true || (this.#share > 0 && this.#runtime.random() < this.#share)
+  }
+
+  /** Takes the next hit, in place of one that could not be compared. */
+  defer(): void {
+    this.#deferred++
+  }
+
+  compare(sample: Sample): void {
+    this.counts.sampled++
+    const found = findStale(sample).then((error) => {
+      if (error) this.counts.stale++
+      if (error && !this.#extension?.checksEveryHit) this.#onStale(error)
+      return error
+    })
+    // Under `checkEveryHit`, the error fails the user's test instead.
+    if (this.#extension?.checksEveryHit) this.#extension.addCheck(found)
+  }
+}
 
 /** The error for a copy that differs from the database although the log has named none of its rows. It holds no value. */
 export async function findStale({ shape, copy, loaded, confirm }: Sample): Promise<Error | undefined> {

@@ -1,7 +1,5 @@
 /** What all connections of one caching driver have in common, whichever driver it is. */
-import { LRUCache } from 'lru-cache'
 import { requiredFunction } from '../base/checks.ts'
-import { UnstaleError } from '../base/errors.ts'
 import { noteForeignRead } from '../base/foreign-reads.ts'
 import { nodeRuntime } from '../base/node-runtime.ts'
 import type { Runtime, Timer } from '../base/runtime.ts'
@@ -13,19 +11,19 @@ import { Dormant } from './core/follower.ts'
 import type { Enclosure, Host, Notice, Sample, Stored } from './core/host.ts'
 import type { Mailbox, Message } from './core/peers.ts'
 import { Statements } from './core/statements.ts'
-import { installCommand, schemaOf } from './names.ts'
+import { schemaOf } from './names.ts'
 import type { AllSettings } from './options.ts'
 import { PostOffice } from './post-office.ts'
 import { type OwnConnection, PostgresServer } from './postgres/server.ts'
+import { totalOf } from './report/history.ts'
 import { Reporter } from './report/reporter.ts'
-import { findStale } from './samples.ts'
+import { Sampler } from './samples.ts'
 import { UncachedBlocks } from './uncached.ts'
+import { Warnings } from './warnings.ts'
 import { LogFeed } from './with-cache/composer.ts'
 import { Enclosures } from './with-cache/enclosures.ts'
 
 const SHAPES_IN_STATS = 50
-const MAX_REPORTED = 10_000
-const REPEAT_REPORT_MS = 60_000
 /** For programs that open a connection for each job. PostgreSQL waits five times as long before it refuses to drop a database. */
 const LINGER_MS = 1_000
 
@@ -53,6 +51,7 @@ export class Shared implements Host {
   readonly settings: AllSettings
   readonly copies: LocalCopies<Stored>
   readonly statements = new Statements()
+  readonly reporter = new Reporter(this.runtime, () => this.statements.stats(), this.tell.bind(this))
   /** The way to the database that the option `primary` names, which a driver fills in. */
   primary: Pick<Address, 'key' | 'connect'> | undefined
   readonly #extension: Extension | undefined
@@ -60,38 +59,36 @@ export class Shared implements Host {
   readonly #collection: Entries | undefined
   readonly #postOffice: PostOffice
   readonly #enclosures: Enclosures | undefined
-  #deferredSamples = 0
+  readonly #sampler: Sampler
+  readonly #warnings: Warnings
   #uncached: UncachedBlocks | undefined
   readonly #addresses = new Map<string, Address>()
-  readonly #reported = new LRUCache<string, true>({ max: MAX_REPORTED })
-  readonly #reporter = new Reporter(this.runtime, () => this.statements.stats(), this.tell.bind(this))
-  readonly #samples = { sampled: 0, stale: 0 }
 
   constructor(extension: Extension | undefined, settings: AllSettings) {
     this.settings = settings
     this.copies = new LocalCopies(settings.maxBytes || 1)
     this.#extension = extension
     this.#postOffice = new PostOffice(this.runtime, extension)
+    this.#sampler = new Sampler(this.runtime, extension, settings.sample, this.tell.bind(this))
+    this.#warnings = new Warnings(settings.prefix)
     if (!extension) return
     this.#collection = extension.entries('(sql)')
     this.#enclosures = new Enclosures(extension)
     extension.addStats('(sql)', () => {
       const statements = this.statements.stats()
-      const [hits, misses] = (['hits', 'misses'] as const).map((count) =>
-        statements.reduce((sum, shape) => sum + shape[count], 0),
-      )
+      const { hits, misses } = totalOf(statements)
       return {
         hits,
         nearHits: hits,
         misses,
         loads: misses,
-        ...this.#samples,
+        ...this.#sampler.counts,
         statements: statements.slice(0, SHAPES_IN_STATS),
       }
     })
-    extension.beforeClose(
-      async () => void (await Promise.all([...this.#addresses.values()].map(({ database }) => database.rest()))),
-    )
+    extension.beforeClose(async () => {
+      await Promise.all(Array.from(this.#addresses.values(), ({ database }) => database.rest()))
+    })
   }
 
   get obstacle(): string | undefined {
@@ -109,7 +106,7 @@ export class Shared implements Host {
         return this.#uncached.run(requiredFunction(task, 'The task of uncached'))
       },
       stats: () => this.statements.stats(),
-      report: (file) => this.#reporter.write(file),
+      report: (file) => this.reporter.write(file),
     }
   }
 
@@ -137,6 +134,7 @@ export class Shared implements Host {
     return address
   }
 
+  /** The last user to leave closes the database: at once, or if it `lingers`, unless another has joined by then. */
   part(address: Address, user: object, lingers: boolean): Promise<void> | undefined {
     if (!address.users.delete(user) || address.users.size > 0) return undefined
     const close = (): Promise<void> => {
@@ -168,43 +166,27 @@ export class Shared implements Host {
   }
 
   takesSample(): boolean {
-    const { sample } = this.settings
-    if (this.#deferredSamples > 0) {
-      this.#deferredSamples--
-      return true
-    }
-    return this.#extension?.checksEveryHit === true || (sample > 0 && this.runtime.random() < sample)
+    return this.#sampler.takesSample()
   }
 
   deferSample(): void {
-    this.#deferredSamples++
+    this.#sampler.defer()
   }
 
   compare(sample: Sample): void {
-    this.#samples.sampled++
-    const found = findStale(sample).then((error) => {
-      if (error) this.#samples.stale++
-      if (error && !this.#extension?.checksEveryHit) this.tell(error)
-      return error
-    })
-    if (this.#extension?.checksEveryHit) this.#extension.addCheck(found)
+    this.#sampler.compare(sample)
   }
 
   report(notice: Notice): void {
-    const install = `Run "${installCommand(this.settings.prefix)}" as the tables' owner`
-    const once = (what: string, ttl = 0): boolean =>
-      !this.#reported.has(what) && Boolean(this.#reported.set(what, true, { ttl }))
-    if (notice.kind === 'unwatched') {
-      const problem = `Queries on ${notice.table} are not cached, since the triggers are missing or altered.`
-      if (once(`table ${notice.table}`))
-        this.tell(new UnstaleError('SQL_SETUP', problem, `${install}, or name them in the exclude option.`))
-    } else if (once(notice.kind, notice.kind === 'failed' ? REPEAT_REPORT_MS : 0)) this.tell(errorOf(notice, install))
+    const error = this.#warnings.errorFor(notice)
+    if (error) this.tell(error)
   }
 
   /** Hands on a fault that no caller sees. */
   tell(error: Error): void {
     const { onError } = this.settings
     if (this.#extension) this.#extension.report(error)
+    // The user's function may throw or reject, and neither may reach a query.
     else if (onError) (async () => onError(error))().catch(this.runtime.warn)
     else this.runtime.warn(error)
   }
@@ -236,41 +218,5 @@ export class Shared implements Host {
     }
     this.#addresses.set(key, address)
     return address
-  }
-}
-
-function errorOf(notice: Exclude<Notice, { kind: 'unwatched' }>, install: string): UnstaleError {
-  switch (notice.kind) {
-    case 'no log': {
-      const cause = notice.isOutdated ? 'has the triggers of release 0.2' : 'has no triggers'
-      return new UnstaleError('SQL_SETUP', `No query is cached, since the database ${cause}.`, `${install}.`)
-    }
-    case 'no parser': {
-      const remedy = 'It needs WebAssembly, which Node.js lacks under --jitless. The cause says more.'
-      return new UnstaleError(
-        'SQL_SETUP',
-        'No query is cached, since the SQL parser could not be loaded.',
-        remedy,
-        notice.error,
-      )
-    }
-    case 'failed': {
-      const remedy = 'Until it can, queries go to the database and each write waits for maxLag.'
-      return new UnstaleError(
-        'FEED_FAILED',
-        `The query cache cannot read its log: ${notice.error.message}.`,
-        remedy,
-        notice.error,
-      )
-    }
-    case 'untold': {
-      const problem =
-        'Each hit of the query cache asks PostgreSQL whether it is fresh, since other processes use the same database.'
-      return new UnstaleError(
-        'SQL_SETUP',
-        problem,
-        'Give them all one Redis to spare those checks, or set maxLag to 0 to keep them.',
-      )
-    }
   }
 }

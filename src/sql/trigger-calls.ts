@@ -8,7 +8,7 @@ import type { OwnConnection } from './postgres/server.ts'
 
 export type WithConnection = <T>(given: unknown, use: (connection: OwnConnection) => Promise<T>) => Promise<T>
 
-export async function changeTriggers<Options extends Omit<TriggerOptions, 'connection'> & { connection: unknown }>(
+export async function changeTriggers<Options extends TriggerOptions>(
   withConnection: WithConnection,
   change: typeof install,
   first: Cache | Options | undefined,

@@ -24,8 +24,11 @@ export class UncachedBlocks {
   /** A batching layer may send a block's query from another caller's context, so until one is seen any query may be it. */
   covers(): boolean {
     const block = this.#context.current()
-    if (block) this.#unseen.delete(block)
-    if (block || this.#unseen.size === 0) return block !== undefined
+    if (block) {
+      this.#unseen.delete(block)
+      return true
+    }
+    if (this.#unseen.size === 0) return false
     const now = this.#runtime.now()
     for (const [waiting, beganAt] of this.#unseen) if (now > beganAt + BATCH_MS) this.#unseen.delete(waiting)
     return this.#unseen.size > 0

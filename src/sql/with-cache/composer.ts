@@ -32,8 +32,8 @@ export class LogFeed implements Composer, LocalFeed {
   #drainedAt = Number.NEGATIVE_INFINITY
   /** Both as they were before that, for what was being read meanwhile. */
   #earlier: { readonly drained: Standing | undefined; readonly at: number } | undefined
-  /** The number of the last check that showed a change. It may be one that has yet to count. */
-  #changedAt = 0
+  /** The serial of the last check that showed a change. It may be one that has yet to count. */
+  #changedSerial = 0
   #draining: Promise<void> | undefined
 
   constructor(extension: Extension, database: Database) {
@@ -61,7 +61,7 @@ export class LogFeed implements Composer, LocalFeed {
   }
 
   noteCheck(position: Position | undefined, hasChanges: boolean): void {
-    if (hasChanges) /* @changed-at */ this.#changedAt = this.#database.follower.ticket - 1
+    if (hasChanges) /* @changed-at */ this.#changedSerial = this.#database.follower.ticket - 1
     if (position?.epoch === this.#epoch?.name) return
     this.close()
     if (!position) return
@@ -98,7 +98,7 @@ export class LogFeed implements Composer, LocalFeed {
 
   async #catchUp(names: readonly string[], isExact: boolean): Promise<boolean> {
     const { follower, catalog, host, openStreams } = this.#database
-    const unknown = names.map((name) => parse(name).watched).filter((watched) => !catalog.watchOf(watched))
+    const unknown = names.map((name) => parseFeedName(name).watched).filter((watched) => !catalog.watchOf(watched))
     if (unknown.length > 0) await catalog.watch(unknown)
     const isTrusted = !isExact && openStreams === 0 && follower.isTrusted(follower.standing, host.runtime.now())
     if (!isTrusted && !(await follower.check())) return false
@@ -108,12 +108,12 @@ export class LogFeed implements Composer, LocalFeed {
   }
 
   get #hasChanges(): boolean {
-    return !this.#drained || this.#drained.serial < this.#changedAt
+    return !this.#drained || this.#drained.serial < this.#changedSerial
   }
 
   #holds(name: string): boolean {
     if (this.#watches.get(name)?.isCurrent) return true
-    const { watched, version } = parse(name)
+    const { watched, version } = parseFeedName(name)
     const watch = this.#database.catalog.watchOf(watched)
     // The log may have begun anew while the caller was catching up.
     if (/* @same-epoch */ !name.startsWith(`${LOCAL_FEED}${this.#epoch?.short} `)) return false
@@ -174,7 +174,8 @@ export class LogFeed implements Composer, LocalFeed {
 /** The store gets no key of a row as it is. */
 const tagOf = (epoch: string, tag: string): string => `sql:${digest(epoch + tag, 16)}`
 
-function parse(name: string): { watched: Watched; version: string } {
+/** Reads what `depend` put after the epoch. */
+function parseFeedName(name: string): { watched: Watched; version: string } {
   const [version, ...watched] = JSON.parse(name.slice(name.indexOf('[')))
   return { watched, version }
 }
