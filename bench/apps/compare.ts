@@ -1,5 +1,5 @@
 /** Sends the same requests down each lane, in turns, and compares every answer. */
-import { type Counts, readsOf, totalOf } from '../../src/sql/report/history.ts'
+import { type Counts, readsOf, totalOf } from '../../src/sql/statement-stats.ts'
 import { range, zipf } from '../harness/numbers.ts'
 import type { Lane } from './lane.ts'
 import type { Call, Mix } from './mixes.ts'

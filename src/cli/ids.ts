@@ -1,6 +1,6 @@
 import { isInteger, parse } from 'lossless-json'
 import { jsonId } from '../read/meter.ts'
-import { printable } from './doctor/findings.ts'
+import { printable } from './terminal.ts'
 
 const STARTS_JSON = /^[[{"]/
 

@@ -1,4 +1,4 @@
-import { printable } from './doctor/findings.ts'
+import { printable } from './terminal.ts'
 
 /** What JSON would refuse or silently empty. */
 function representable(_name: string, value: unknown): unknown {

@@ -5,9 +5,8 @@ import { Reports } from '../features/fleet.ts'
 import { type Cache, createCache, UnstaleError } from '../index.ts'
 import { connectRedis, type RedisConnection } from './connect.ts'
 import { inTime, PATIENCE_MS } from './deadline.ts'
-import { counted, printable } from './doctor/findings.ts'
 import { scanKeys } from './scan.ts'
-import { describeError } from './terminal.ts'
+import { counted, describeError, printable } from './terminal.ts'
 import { addressOf, serverUrl } from './urls.ts'
 
 /** Every cache stores the number of its layout, or only a log if all it caches is queries. On Cluster they have a hash tag. */

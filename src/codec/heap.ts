@@ -14,6 +14,7 @@ const NATIVE_OBJECT = 320
 const PLAN = 440
 const PLAN_FOR_CHILDREN = 320
 const MAX_KNOWN_NAMES = 10_000
+const MAX_KNOWN_NAME_LENGTH = 64
 const BEYOND_LATIN_1 = /[^\0-\xff]/
 
 /** Rows share their names and hidden classes, and a dictionary's keys are its own. */
@@ -40,7 +41,7 @@ export function heapBytesOf(value: unknown, isFrozen: boolean): number {
     bytes = OBJECT
     const names = Object.keys(value)
     for (const name of names) {
-      const isShared = names.length <= MAX_LITERAL_FIELDS && isKnown(name)
+      const isShared = names.length <= MAX_LITERAL_FIELDS && noteName(name)
       add((value as Record<string, unknown>)[name], isShared ? 2 * SLOT : FIELD_OF_NEW_FIELD_LIST + 2 * name.length)
     }
   } else if (tag === '[object Map]' || tag === '[object Set]') {
@@ -52,9 +53,10 @@ export function heapBytesOf(value: unknown, isFrozen: boolean): number {
   return isFrozen ? bytes : bytes + PLAN + (hasChildren ? PLAN_FOR_CHILDREN : 0)
 }
 
-function isKnown(name: string): boolean {
+/** Remembers a field's name, and says whether it had been seen before. */
+function noteName(name: string): boolean {
   if (knownNames.has(name)) return true
   if (knownNames.size >= MAX_KNOWN_NAMES) knownNames.clear()
-  if (name.length <= MAX_LITERAL_FIELDS) knownNames.add(name)
+  if (name.length <= MAX_KNOWN_NAME_LENGTH) knownNames.add(name)
   return false
 }

@@ -215,6 +215,7 @@ export class Simulation implements Run {
     let isBusy = false
     let waiting: Pick<Call, 'name' | 'beganAt'> | undefined
     let nextTimerAt = Number.POSITIVE_INFINITY
+    /** Whether something is held back until then. If so, time may pass up to that moment. */
     const isHeld = (until = 0): boolean => {
       if (until > system.clock.now) nextTimerAt = Math.min(nextTimerAt, until)
       return until > system.clock.now

@@ -69,7 +69,6 @@ export class SimulatedSystem {
   /** Takes the events, if it is set. */
   steps: Step[] | undefined
   /** Takes the place of `database` in the scenarios of the query cache. */
-  /** A scenario's own model of the database, in place of the table of rows. */
   postgres: { fingerprint(): string; show(): string } | undefined
   readonly clock = { now: 0 }
   readonly processes: SimulatedProcess[]

@@ -60,7 +60,10 @@ const checkPatterns = (): Promise<CheckResult[]> => Promise.all(PATTERNS.map((pa
 
 function formatCatalogue(results: readonly CheckResult[]): string {
   const rows = results.map(({ name, schedules, stale, verdict, bounds }) => [
-    ...[name, formatCount(schedules), formatCount(stale), verdict],
+    name,
+    formatCount(schedules),
+    formatCount(stale),
+    verdict,
     name === HEADLINE.name ? `the shipped library: ${bounds}` : bounds,
   ])
   const table = formatTable([['pattern', 'schedules', 'stale', 'verdict', 'model'], ...rows], [1, 2])
@@ -77,35 +80,40 @@ function writePage(file: string, results: readonly CheckResult[], first: CheckRe
   }
 }
 
-/** Returns the exit code. A textbook pattern that is stale is no failure: showing that is its purpose. */
-async function check(target: string | undefined, flags: Flags): Promise<number> {
-  const pattern = PATTERNS.find(({ name }) => name === target)
-  let judged: CheckResult[] = []
-  let results: CheckResult[]
-  if (pattern) results = [await checkPattern(pattern, flags.replay)]
-  else if (target === undefined) {
+/** A textbook pattern that is stale is no failure, since showing that is its purpose. So only scenarios are judged. */
+async function resultsFor(
+  target: string | undefined,
+  flags: Flags,
+): Promise<Record<'patterns' | 'scenarios', CheckResult[]>> {
+  if (target === undefined) {
     if (flags.replay !== undefined) throw new Error('Name the pattern or file that --replay belongs to.')
-    judged = await exploreAll([HEADLINE], flags)
-    results = [...(await checkPatterns()), ...judged]
-  } else {
-    judged = await exploreAll(
-      chosen(target === HEADLINE.name ? [HEADLINE] : await importScenarios(target), flags),
-      flags,
-    )
-    results = judged
+    return { scenarios: await exploreAll([HEADLINE], flags), patterns: await checkPatterns() }
   }
+  const pattern = PATTERNS.find(({ name }) => name === target)
+  if (pattern) return { scenarios: [], patterns: [await checkPattern(pattern, flags.replay)] }
+  const scenarios = target === HEADLINE.name ? [HEADLINE] : await importScenarios(target)
+  return { scenarios: await exploreAll(chosen(scenarios, flags), flags), patterns: [] }
+}
 
+/** The page of one pattern also shows the others. */
+async function withOtherPatterns(result: CheckResult): Promise<CheckResult[]> {
+  return (await checkPatterns()).map((other) => (other.name === result.name ? result : other))
+}
+
+/** Returns the exit code. */
+async function check(target: string | undefined, flags: Flags): Promise<number> {
+  const { patterns, scenarios } = await resultsFor(target, flags)
+  const results = [...patterns, ...scenarios]
   const text = target === undefined ? formatCatalogue(results) : results.map(formatResult).join('\n\n')
   const sum = (count: 'schedules' | 'stale'): number => results.reduce((total, result) => total + result[count], 0)
   const json = results.length === 1 ? results[0] : { schedules: sum('schedules'), stale: sum('stale'), results }
   console.log(flags.json ? JSON.stringify(json, undefined, 2) : text)
   if (flags.html !== undefined) {
-    const others = pattern ? await checkPatterns() : results
-    const paged = others.map((other) => (other.name === pattern?.name ? results[0] : other))
+    const paged = scenarios.length === 0 ? await withOtherPatterns(patterns[0]) : results
     writePage(flags.html, paged, results.find(({ violation }) => violation) ?? results[0])
   }
-  const verdicts = judged.map(({ verdict }) => verdict)
-  return EXIT_CODES[(['violated', 'incomplete'] as const).find((verdict) => verdicts.includes(verdict)) ?? 'holds']
+  if (scenarios.some(({ verdict }) => verdict === 'violated')) return EXIT_CODES.violated
+  return scenarios.some(({ verdict }) => verdict === 'incomplete') ? EXIT_CODES.incomplete : EXIT_CODES.holds
 }
 
 export async function checkThenExit(target: string | undefined, flags: Flags): Promise<void> {

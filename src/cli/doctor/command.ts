@@ -6,7 +6,7 @@ import { describeError } from '../terminal.ts'
 import { addressOf, serverUrl } from '../urls.ts'
 import { exitOnceFlushed } from '../user-module.ts'
 import { debeziumReport } from './debezium.ts'
-import { MEGABYTE, type ServerReport } from './findings.ts'
+import { type Finding, MEGABYTE, type ServerReport } from './findings.ts'
 import type { PostgresQuestions } from './postgres.ts'
 import { examineRedis } from './redis.ts'
 import { diagnose, formatDiagnosis } from './report.ts'
@@ -24,22 +24,35 @@ interface Flags {
   json?: boolean
 }
 
-async function postgresReport(url: URL, questions: PostgresQuestions): Promise<ServerReport> {
+async function feedFindings(url: URL, questions: PostgresQuestions): Promise<readonly Finding[]> {
+  // The feed needs pg, but the query cache also runs on postgres.js.
+  if (!isInstalled('pg') && isInstalled('postgres')) return []
   const pool = await connectPostgres(url, 1)
   try {
     // It imports pg, which may not be installed.
     const { examinePostgres } = await import('./postgres.ts')
     const client = (await pool.connect()).on('error', () => {}) // Its query rejects too.
-    const findings = await client
+    return await client
       .query('BEGIN READ ONLY')
       .then(() => examinePostgres(client, questions))
       .finally(() => client.release(true))
-    return { server: 'PostgreSQL', address: addressOf(url), findings }
   } catch (error) {
     throw new Error(`Cannot examine PostgreSQL at ${addressOf(url)}: ${describeError(error)}.`)
   } finally {
     await pool.end()
   }
+}
+
+/** Leaves out what concerns a feed that the application does not seem to use. */
+async function postgresReport(url: URL, questions: PostgresQuestions, flags: Flags): Promise<ServerReport> {
+  let ofFeeds = await feedFindings(url, questions)
+  const { queryCacheFindings } = await import('../sql/doctor.ts')
+  const ofQueryCache = await queryCacheFindings(url, flags.redis, questions.prefix)
+  const isForQueries = ofQueryCache.length > 0 && questions.tables.length === 0
+  // The query cache needs no feed, and a connector reads the log under a role of its own.
+  if (isForQueries || flags.debezium) ofFeeds = ofFeeds.filter(({ check }) => check !== 'feed')
+  if (isForQueries && flags.redis === undefined && !flags.debezium) ofFeeds = []
+  return { server: 'PostgreSQL', address: addressOf(url), findings: [...ofFeeds, ...ofQueryCache] }
 }
 
 async function doctor(flags: Flags): Promise<void> {
@@ -56,20 +69,7 @@ async function doctor(flags: Flags): Promise<void> {
   if (!(maxSlotLagBytes > 0)) throw new Error('--max-slot-lag needs a number of megabytes above zero.')
 
   const servers = redisUrl ? await examineRedis(redisUrl, prefix) : []
-  if (postgresUrl) {
-    // The feed needs pg, but the query cache also runs on postgres.js.
-    const report: ServerReport =
-      isInstalled('pg') || !isInstalled('postgres')
-        ? await postgresReport(postgresUrl, { prefix, tables, maxSlotLagBytes })
-        : { server: 'PostgreSQL', address: addressOf(postgresUrl), findings: [] }
-    const ofQueryCache = await (await import('../sql/doctor.ts')).queryCacheFindings(postgresUrl, flags.redis, prefix)
-    // The query cache needs no feed, and a connector reads the log under a role of its own.
-    const isForQueries = ofQueryCache.length > 0 && tables.length === 0
-    const needsNoFeed = flags.debezium || isForQueries
-    const ofFeeds = isForQueries && !redisUrl && !flags.debezium ? [] : report.findings
-    const findings = ofFeeds.filter(({ check }) => !needsNoFeed || check !== 'feed')
-    servers.push({ ...report, findings: [...findings, ...ofQueryCache] })
-  }
+  if (postgresUrl) servers.push(await postgresReport(postgresUrl, { prefix, tables, maxSlotLagBytes }, flags))
   if (flags.debezium) servers.push(await debeziumReport(flags.debezium, { ...flags, tables, postgresUrl }))
   const diagnosis = diagnose(servers, flags.strict === true)
   console.log(flags.json ? JSON.stringify(diagnosis, null, 2) : formatDiagnosis(diagnosis))

@@ -11,7 +11,8 @@ import {
   readPublishers,
 } from '../../feeds/postgres/identity.ts'
 import { survey } from '../../feeds/postgres/survey.ts'
-import { counted, type Finding, megabytes, ok, printable, problem, warning } from './findings.ts'
+import { counted, printable } from '../terminal.ts'
+import { type Finding, megabytes, ok, problem, warning } from './findings.ts'
 
 export interface PostgresQuestions {
   readonly prefix: string

@@ -1,6 +1,7 @@
 /** The checks that `INFO` can answer. Hosted services withhold `CONFIG`. */
 import { infoField } from '../../stores/redis/info.ts'
-import { counted, type Finding, megabytes, ok, problem, warning } from './findings.ts'
+import { counted } from '../terminal.ts'
+import { type Finding, megabytes, ok, problem, warning } from './findings.ts'
 
 const NEARLY_FULL = 0.9
 const USE_LRU = 'CONFIG SET maxmemory-policy volatile-lru, and the same in its configuration.'

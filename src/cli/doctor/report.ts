@@ -1,5 +1,5 @@
-import { paint } from '../terminal.ts'
-import { counted, type Finding, printable, type ServerReport } from './findings.ts'
+import { counted, paint, printable } from '../terminal.ts'
+import type { Finding, ServerReport } from './findings.ts'
 
 export interface Diagnosis {
   readonly passed: boolean

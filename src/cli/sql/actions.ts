@@ -5,8 +5,7 @@ import { installCommand, schemaOf } from '../../sql/names.ts'
 import { installQuietly, installScript, type Selection, selectTables, uninstall } from '../../sql/postgres/install.ts'
 import { isLogReady, needsInstall, readTables, type TableState } from '../../sql/postgres/tables.ts'
 import { schemaToolAdvice } from '../../sql/schema-tools.ts'
-import { counted, printable } from '../doctor/findings.ts'
-import { startProgress } from '../terminal.ts'
+import { counted, printable, startProgress } from '../terminal.ts'
 import { serverUrl } from '../urls.ts'
 import { withConnection } from './connection.ts'
 
@@ -92,8 +91,10 @@ export async function runStatus(flags: SqlFlags): Promise<void> {
     return console.log(JSON.stringify(rows, null, 2))
   }
   const width = tables.reduce((most, { sqlName }) => Math.max(most, sqlName.length), 0)
-  const work = due.length > 0 ? counted(due.length, 'table') : !isReady && 'the log, which is missing or out of date'
-  const summary = work ? `Run "${installCommand(prefix)}" for ${work}.` : 'There is nothing to install.'
+  const install = `Run "${installCommand(prefix)}" for`
+  let summary = 'There is nothing to install.'
+  if (due.length > 0) summary = `${install} ${counted(due.length, 'table')}.`
+  else if (!isReady) summary = `${install} the log, which is missing or out of date.`
   print([...tables.map((table) => `${table.sqlName.padEnd(width)}  ${describeTable(table)}`), summary])
 }
 

@@ -4,10 +4,12 @@ import type { StatementStats } from '../../contract/api.ts'
 import { ANSWER_MS, ASK_FOR_STATS } from '../../features/fleet.ts'
 import { installCommand, schemaOf } from '../../sql/names.ts'
 import { isLogReady, needsInstall, readTables, type TableState } from '../../sql/postgres/tables.ts'
-import { counted, type Finding, ok, warning } from '../doctor/findings.ts'
+import { readsOf } from '../../sql/statement-stats.ts'
+import { type Finding, ok, warning } from '../doctor/findings.ts'
 import { listed, withTarget } from '../target.ts'
+import { counted } from '../terminal.ts'
 import { withConnection } from './connection.ts'
-import { mergeStatements, readsOf, shortShape } from './statements.ts'
+import { mergeStatements, shortShape } from './statements.ts'
 
 const MAX_SHAPES = 5
 /** Fewer reads say nothing, since each result's first is a miss. */

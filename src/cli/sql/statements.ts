@@ -1,9 +1,8 @@
 /** The statement shapes of a fleet, for `top` and `doctor`. */
 import type { StatementStats } from '../../contract/api.ts'
 import type { Report } from '../../features/fleet.ts'
-import { printable } from '../doctor/findings.ts'
-
-export const readsOf = ({ hits, misses, passes }: StatementStats): number => hits + misses + passes
+import { readsOf, withoutColumns } from '../../sql/statement-stats.ts'
+import { printable } from '../terminal.ts'
 
 /** Counts since the processes started, the most read first. */
 export function mergeStatements(reports: readonly Report[]): StatementStats[] {
@@ -19,6 +18,4 @@ export function mergeStatements(reports: readonly Report[]): StatementStats[] {
   return [...merged.values()].sort((one, other) => readsOf(other) - readsOf(one))
 }
 
-/** An ORM's list of columns would fill the line, and says the least. */
-export const shortShape = ({ shape }: StatementStats): string =>
-  printable(shape.replace(/^(select) .{30,}? (from) /i, '$1 … $2 '))
+export const shortShape = ({ shape }: StatementStats): string => printable(withoutColumns(shape))

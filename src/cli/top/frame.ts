@@ -1,9 +1,9 @@
 import ms from 'ms'
 import { NO_FEED_MS } from '../../features/feed-gate.ts'
-import { counted, printable } from '../doctor/findings.ts'
+import { readsOf } from '../../sql/statement-stats.ts'
 import { formatId } from '../ids.ts'
-import { readsOf, shortShape } from '../sql/statements.ts'
-import { paint } from '../terminal.ts'
+import { shortShape } from '../sql/statements.ts'
+import { counted, paint, printable } from '../terminal.ts'
 import type { CollectionView, FleetView } from './rates.ts'
 
 export interface Size {

@@ -79,6 +79,7 @@ export class Applier {
     }
   }
 
+  /** Work that fails before its invalidations have landed is owed, and is done before any watermark advances. */
   async #perform(work: Work, { notePosition, advance }: Pick<Batch, 'notePosition' | 'advance'> = {}): Promise<void> {
     const { extension, database, heartbeats, repeatMs } = this.#setup
     const hasExactBarrier = database?.commitsInOrder === true

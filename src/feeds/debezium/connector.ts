@@ -152,9 +152,9 @@ export class Connector {
   /** Without a table, the heartbeats are PostgreSQL's logical messages. */
   heartbeatFaults(table: Origin | undefined, partitions: number): Fault[] {
     if (table) return this.tableFaults(table, [])
-    const faultsOf = (key: number): Fault[] =>
-      this.#listFaults('message.prefix', heartbeatPrefix(key), 'the heartbeats')
-    const lost = heartbeatKeys(partitions).find((key) => faultsOf(key).length > 0)
+    const isLost = (key: number): boolean =>
+      this.#listFaults('message.prefix', heartbeatPrefix(key), 'the heartbeats').length > 0
+    const lost = heartbeatKeys(partitions).find(isLost)
     if (lost === undefined) return []
     const what = lost === 1 ? 'the heartbeats' : 'the numbered heartbeats of a topic with several partitions'
     const fix = `Let message.prefix.include.list or message.prefix.exclude.list pass ${HEARTBEAT}.*`

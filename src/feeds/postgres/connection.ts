@@ -36,7 +36,7 @@ export function newClient(settings: pg.ClientConfig, onLost: (error: Error) => v
   return new pg.Client({ ...settings, ...ours, types, ...extra } as pg.ClientConfig).on('error', onLost)
 }
 
-export async function connect(client: pg.Client): Promise<void> {
+async function connect(client: pg.Client): Promise<void> {
   // A client that is hung up on while it connects never answers. Its query then rejects.
   await Promise.race([client.connect(), new Promise((resolve) => client.once('end', resolve))])
 }

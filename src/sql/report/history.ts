@@ -1,7 +1,5 @@
 /** The reads of a process over time, in a bounded number of periods. */
-
-export const OUTCOMES = ['hits', 'misses', 'passes'] as const
-export type Counts = Record<(typeof OUTCOMES)[number], number>
+import { type Counts, OUTCOMES, readsOf, totalOf } from '../statement-stats.ts'
 
 export interface Period extends Counts {
   /** In milliseconds since 1970. */
@@ -10,13 +8,6 @@ export interface Period extends Counts {
 }
 
 const MAX_PERIODS = 120
-
-export const readsOf = ({ hits, misses, passes }: Counts): number => hits + misses + passes
-
-export function totalOf(all: readonly Counts[]): Counts {
-  const [hits, misses, passes] = OUTCOMES.map((outcome) => all.reduce((sum, counts) => sum + counts[outcome], 0))
-  return { hits, misses, passes }
-}
 
 export class History {
   periods: Period[] = []

@@ -1,7 +1,8 @@
 /** The report as one HTML page, which has no script and loads nothing. */
 import type { StatementStats } from '../../contract/api.ts'
+import { OUTCOMES, readsOf, totalOf, withoutColumns } from '../statement-stats.ts'
 import { adviceOf, causesOf, savedMsOf, top } from './findings.ts'
-import { OUTCOMES, type Period, readsOf, totalOf } from './history.ts'
+import type { Period } from './history.ts'
 import { type Content, html, type Markup } from './markup.ts'
 
 const ROWS = 10
@@ -31,10 +32,9 @@ const time = (ms: number): string =>
   ms < 9_999 ? `${ms < 10 ? ms.toFixed(1) : count(ms)} ms` : `${count(ms / 1000)} s`
 const moment = (at: number): string => `${new Date(at).toISOString().slice(0, 19).replace('T', ' ')} UTC`
 
-/** An ORM's list of columns would hide what the statement reads. */
 function statementOf({ shape }: StatementStats): Markup {
   if (shape.length <= SHORT_STATEMENT) return html`<code>${shape}</code>`
-  const short = shape.replace(/^(select) .{40,}? (from) /i, '$1 … $2 ')
+  const short = withoutColumns(shape)
   const cut = short.length > SHORT_STATEMENT ? `${short.slice(0, SHORT_STATEMENT)}…` : short
   return html`<details><summary><code>${cut}</code></summary><code>${shape}</code></details>`
 }
