@@ -94,6 +94,8 @@ export async function testApplication(config, kinds = ['static', 'nested', 'dyna
       assert.equal(await two.value(path), 'old')
       await read.reached
       read.open()
+      // The old entry is served until that render has been stored.
+      await until(async () => (await both(path)).every((value) => value === 'new'))
       await warm(path, id, 'new')
     })
   }

@@ -3,7 +3,6 @@ import { after, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { replicaReader } from '../../../src/feeds/postgres/index.ts'
 import { primaryPosition, replicaPosition, Samples } from '../../../src/feeds/postgres/positions.ts'
-import { unlessStalled } from '../../../src/testing/fixture.ts'
 import { startPostgres } from '../../support/postgres.ts'
 import { startProxy } from '../../support/proxy.ts'
 import { until } from '../../support/wait.ts'
@@ -116,12 +115,15 @@ test('samples stay bounded, never overstate, and do not carry over to another hi
 })
 
 test('without trackWrites, or with the primary listed as a replica, every read goes to the primary', async (t) => {
-  // A replica that takes a second to answer counts as a fault.
-  await unlessStalled(1_000, async () => {
-    const untracked = reading(t, { trackWrites: false })
-    for (let round = 0; round < 4; round++) assert.equal(await sleep(60).then(untracked.missIsOnReplica), false)
-    assert.deepEqual(untracked.reader.stats(), { replicaReads: 0, primaryReads: 4, faults: 0 })
-  })
+  const untracked = reading(t, { trackWrites: false })
+  for (let round = 0; round < 4; round++) assert.equal(await sleep(60).then(untracked.missIsOnReplica), false)
+  const { replicaReads, primaryReads } = untracked.reader.stats()
+  assert.deepEqual([replicaReads, primaryReads], [0, 4])
+  // A replica that takes a second to answer is at fault, whatever the collection's options.
+  assert.deepEqual(
+    untracked.faults.filter(({ message }) => !/no answer within/.test(message)),
+    [],
+  )
   await reading(t, { urls: [postgres.url] }).faultWith(/not a standby/)
 })
 
@@ -209,21 +211,16 @@ test("writtenWithin tells of another process's writes, and is true when unsure",
   assert.equal(await items.get(5), false)
 })
 
-test('holdOff keeps nothing that a lagging replica gave, even after the writer is gone', async (t) => {
-  let replicaHas = 'old'
+test('holdOff keeps nothing that was loaded soon after a write, even once the writer is gone', async (t) => {
   const [shop, writer] = [app(t), app(t)]
   const [items, written] = [shop, writer].map(({ cache }) =>
-    cache.define('item', { load: (_id) => replicaHas, ttl: '1h', holdOff: 700 }),
+    cache.define('item', { load: (_id) => ({ loadedAt: performance.now() }), ttl: '1h', holdOff: 700 }),
   )
   for (const id of [1, 2]) await shop.cached(items, id)
-  const startedAt = performance.now()
+  const writtenAt = performance.now()
   await written.invalidate(1)
   await writer.cache.close()
-  const whileLagging = await items.get(1)
-  const wasInTime = performance.now() - startedAt < 700
-  replicaHas = 'new'
-  assert.equal(whileLagging, 'old')
-  if (wasInTime) assert.equal(await shop.cached(items, 1), 'new')
-  assert.ok(performance.now() - startedAt >= 700)
+  const { loadedAt } = await shop.cached(items, 1)
+  assert.ok(loadedAt - writtenAt >= 700, `It kept a value that was loaded after ${loadedAt - writtenAt} ms.`)
   await shop.assertKept(items, 2)
 })

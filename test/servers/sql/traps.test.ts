@@ -202,7 +202,8 @@ test('silenced triggers', async (t) => {
   )
   await plain.query(`ALTER TABLE posts DISABLE TRIGGER ALL; UPDATE posts SET title='x';
     ${rows.map(({ tgname }) => `ALTER TABLE posts ENABLE ALWAYS TRIGGER ${tgname}`).join(';')}`)
-  await until(() => same('SELECT title FROM posts WHERE id=1'))
+  // Another program's schema change takes a while to show.
+  await until(async () => (await client.query('SELECT title FROM posts WHERE id=1')).rows[0].title === 'x')
 
   await ends(
     NAME,
