@@ -5,7 +5,7 @@
 import type { RunningLoad } from '../../cache/extension.ts'
 import type { Caller, Shared } from '../shared.ts'
 import type { Exchange } from './exchange.ts'
-import { beforeSettled, type Query, type Sql } from './internals.ts'
+import { beforeSettled, optimizable, type Query, type Sql } from './internals.ts'
 
 type Method = (...args: unknown[]) => unknown
 type QueryClass = new (strings: unknown, args: [], handler: object) => Query
@@ -35,7 +35,7 @@ export class Callers {
 
   constructor(shared: Shared, plain: Sql) {
     this.#shared = shared
-    this.#Query = plain.unsafe('').constructor as QueryClass
+    this.#Query = optimizable(plain.unsafe('').constructor)
   }
 
   /** Gives a pool, or the `sql` of a transaction or of a reserved connection, whose queries are noted when they run. */

@@ -3,7 +3,7 @@ import type { Parameter } from '../analysis/keys.ts'
 import type { Result } from '../core/host.ts'
 import type { Statement } from '../core/statements.ts'
 import { descriptionOf, type Exchange } from './exchange.ts'
-import type { Built, Column, Options, Query, Rows } from './internals.ts'
+import { type Built, type Column, type Options, optimizable, type Query, type Rows } from './internals.ts'
 import { integerAt, restored } from './messages.ts'
 
 /** Where the first value's length is in a row's message. */
@@ -38,7 +38,7 @@ export class Form {
     this.#oids = oids
     this.#description = descriptionOf(result as Result)
     this.#options = options
-    this.#Rows = rows.constructor as new () => Rows
+    this.#Rows = optimizable(rows.constructor)
     this.#name = statement.name
     this.#types = [...statement.types]
     this.#columns = copyOf(columns)

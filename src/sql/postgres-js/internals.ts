@@ -112,6 +112,15 @@ export function beforeSettled(query: Query, listener: (rows?: Rows) => void): vo
   query.reject = onError
 }
 
+/**
+ * The classes of queries and of results each have a computed static member, so V8 keeps them as dictionaries. It then
+ * compiles the code that constructs them again and again, and discards it each time. Listing an heir's keys ends that.
+ */
+export function optimizable<Class>(given: unknown): Class {
+  for (const _ in Object.create(given as object));
+  return given as Class
+}
+
 export interface Sql {
   (...args: unknown[]): unknown
   options: Options
