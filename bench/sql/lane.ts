@@ -4,13 +4,16 @@ import postgres from 'postgres'
 import { APPS, ownPg } from '../../test/packages/orms/apps.ts'
 import { range, zipf } from '../harness/numbers.ts'
 import { profiled } from '../harness/profile.ts'
+import { byHand, onBareSocket, optimized } from './ceilings.ts'
 import { drizzleCache } from './drizzle-cache.ts'
 import { rememberingPg } from './limit.ts'
 import { READS, STATEMENTS, USERS, WRITES } from './work.ts'
 
+type Ceiling = 'optimized' | 'bare socket' | 'by hand' | 'exact by hand'
+
 export interface LaneOptions {
   /** `exact` has `maxLag: 0`, `no Redis` has no cache, and `triggers` is the plain driver on a database that has them. */
-  readonly cache: 'plain' | 'default' | 'exact' | 'no Redis' | 'triggers' | 'limit' | 'drizzle'
+  readonly cache: 'plain' | 'default' | 'exact' | 'no Redis' | 'triggers' | 'limit' | 'drizzle' | Ceiling
   /** `mix`, or a name in `APPS` or in `STATEMENTS`. */
   readonly work: string
   readonly isPostgresJs: boolean
@@ -34,6 +37,8 @@ function asPg(driver) {
 async function driverOf({ cache: kind, redisUrl, prefix, url, isPostgresJs }: LaneOptions) {
   if (kind === 'plain' || kind === 'drizzle') return isPostgresJs ? asPg(postgres) : ownPg
   if (kind === 'limit') return rememberingPg(ownPg)
+  if (kind === 'optimized') return asPg(optimized)
+  if (kind === 'bare socket') return asPg(onBareSocket)
   const { createCache } = await import('../../dist/index.js')
   const { cachedPg, installTriggers } = await import('../../dist/sql/index.js')
   const { redisStore } = await import('../../dist/stores/redis/index.js')
@@ -41,13 +46,15 @@ async function driverOf({ cache: kind, redisUrl, prefix, url, isPostgresJs }: La
   if (kind === 'no Redis') return cachedPg({ driver: ownPg, prefix, onError() {} })
   const cache = createCache({ store: redisStore(new Redis(redisUrl)), prefix })
   const options = kind === 'exact' ? { maxLag: 0 } : {}
-  if (isPostgresJs) return asPg((await import('../../dist/sql/postgres-js/index.js')).cachedPostgres(cache, options))
-  const cached = cachedPg(cache, { driver: ownPg, ...options })
-  if (kind !== 'triggers') return cached
+  if (kind === 'default' || kind === 'exact') {
+    if (!isPostgresJs) return cachedPg(cache, { driver: ownPg, ...options })
+    return asPg((await import('../../dist/sql/postgres-js/index.js')).cachedPostgres(cache, options))
+  }
   // The triggers go dormant unless some process follows the log.
-  const follower = new cached.Pool({ connectionString: url })
+  const follower = new (cachedPg(cache, { driver: ownPg }).Pool)({ connectionString: url })
   setInterval(() => follower.query('SELECT 1'), 1_000)
-  return ownPg
+  if (kind === 'triggers') return isPostgresJs ? asPg(postgres) : ownPg
+  return asPg(() => byHand(url, prefix, kind === 'exact by hand'))
 }
 
 export async function serve(options: LaneOptions) {
@@ -121,7 +128,7 @@ export async function serve(options: LaneOptions) {
     /** Makes every read, as an application that has been up for a while has. */
     async warm() {
       await run(1_000)
-      if (work in STATEMENTS || !(driver.stats || options.cache === 'limit')) return
+      if (work in STATEMENTS || !(driver.stats || /limit|by hand/.test(options.cache))) return
       const reads = app ? [(id) => app.user(id)] : READS.map((read) => (id) => pool.query(...read(id)))
       await Promise.all(
         range(8).map(async (caller) => {

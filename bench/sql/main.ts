@@ -27,6 +27,10 @@ const mix = (callers, percent, [near, far], [exactNear, exactFar]) => {
   ]
 }
 const PASSES = { name: 'passes through', work: 'pass', callers: 16, targets: { default: 0.9 } }
+const CEILINGS = {
+  mix: { optimized: '', triggers: '', 'by hand': '', 'exact by hand': '' },
+  pass: { optimized: '', 'bare socket': '' },
+}
 const CASES = [
   ...mix(1, 1, [5, 7], [1, 0.95]),
   ...mix(16, 1, [4, 6], [2.3, 1.4]),
@@ -47,6 +51,7 @@ const CASES = [
   ...[...mix(16, 1, [3, 4.5], [1.7, 1.05]), ...mix(16, 20, [0.64, 0.68], [0.64, 0.68]), PASSES].map((each) => ({
     ...each,
     name: `postgres.js: ${each.name}`,
+    targets: { ...each.targets, ...(flags.limits && CEILINGS[each.work]) },
     isPostgresJs: true,
   })),
   ...ORMS.flatMap((work) => {
@@ -108,7 +113,7 @@ for (const { name, work, callers, targets, isDistant, isPostgresJs, writeEvery =
       const hits = reads > 0 ? `${Math.round((100 * sum(turns[lane].flat(), 'hits')) / reads)}%` : ''
       const figures = [rates[0], rates[lane], rates[lane] / rates[0]].map(show)
       console.log(`| ${[name, kind, ...figures, targets[kind], hits, stale].join(' | ')} |`)
-      if (stale > 0 && kind !== 'limit' && kind !== 'drizzle') process.exitCode = 1
+      if (stale > 0 && !/limit|drizzle|by hand/.test(kind)) process.exitCode = 1
     }
     if (flags.profile) await remotes[processes].call('profile', 3_000)
   })

@@ -37,6 +37,9 @@ export const WRITES = [
   (id, turn) => ['UPDATE replies SET body = $2 WHERE id = $1', [id, `Reply ${turn}`]],
 ]
 
+/** For each write, the reads of its id that it changes. A member's name also shows in the replies to other articles. */
+export const READS_CHANGED = [[0, 1, 3, 5], [2, 3], [4]].map((indexes) => indexes.map((index) => READS[index]))
+
 const BY_ID = 'SELECT id, name FROM users WHERE id = $1'
 
 export const STATEMENTS = {

@@ -20,7 +20,7 @@ export async function openConnection(postgres: Postgres, given: Options, isShort
   const { application_name: name } = given.connection
   const sql = postgres({
     ...(isShort ? given : throughTransport(given, socket)),
-    ...{ max: 1, min: 0, idle_timeout: null, max_lifetime: null, query_timeout: 0, queue_timeout: 0 },
+    ...{ max: 1, min: 0, idle_timeout: null, max_lifetime: null, query_timeout: 0, queue_timeout: 0, scheduler: false },
     ...{ fetch_types: false, types: {}, transform: { column: {}, value: {}, row: {} }, debug: false },
     ...{ parameters: {}, shared: { retries: 0 }, onnotice() {}, onparameter: undefined },
     connection: { ...given.connection, application_name: name === 'postgres.js' ? 'unstale' : name },
