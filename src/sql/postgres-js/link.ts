@@ -1,9 +1,10 @@
 /**
  * Ties one connection of postgres.js to the core. It reads what passes through the socket, and answers hits itself.
  *
- * Nothing above the socket would do. `begin` sends its COMMIT past every handler that can be replaced. Release 3.4 never
- * says whether a connection is in a transaction, frees one only when the server is ready, and ends each statement with
- * a Sync, after which a pooler may give the question about the session to another.
+ * Nothing above the socket would do for release 3.4. It keeps the transaction's status to itself, and under TLS also the
+ * socket on which that could be overheard. It sends each connection's first query past `execute`, and frees a connection
+ * only when the server has answered. And it ends each statement with a Sync, after which a pooler may give the question
+ * about the session to another.
  */
 import Denque from 'denque'
 import { settingsNamedIn } from '../analysis/settings.ts'

@@ -1,28 +1,25 @@
 /** What postgres.js sends up to one Sync or simple Query, which the server ends with one ReadyForQuery. */
-import { LRUCache } from 'lru-cache'
+import { digest } from '../names.ts'
 import { BODY, Fields } from './messages.ts'
 
 /** The orders of messages that run one statement to its end. */
 const SIMPLE = ['BES', 'Q', 'PDBES', 'PDHBES']
 const MAX_KINDS = 8
-
-const ids = new LRUCache<string, number>({ maxSize: 2_000_000, sizeCalculation: (_, messages) => messages.length })
-let lastId = 0
+/** It need only tell apart the descriptions that one statement has had. */
+const ID_LENGTH = 11
 
 /** The server's description of a statement's parameters and columns, by which postgres.js writes and reads them. */
 export class Description {
   readonly messages: string
-  #id: number | undefined
+  #id: string | undefined
 
   constructor(messages: string) {
     this.messages = messages
   }
 
   /** Stands for its messages in a key. */
-  get id(): number {
-    if (this.#id !== undefined) return this.#id
-    this.#id = ids.get(this.messages) ?? ++lastId
-    ids.set(this.messages, this.#id)
+  get id(): string {
+    this.#id ??= digest(this.messages, ID_LENGTH)
     return this.#id
   }
 }
