@@ -4,6 +4,7 @@
  */
 import { quoteText } from '../../base/postgres.ts'
 import type { Runtime } from '../../base/runtime.ts'
+import { Dormant } from '../core/follower.ts'
 import {
   type Check,
   NoLog,
@@ -174,6 +175,7 @@ export class PostgresServer implements Server {
         return await ask(connection)
       } catch (error) {
         this.#hasFoundLog = false
+        if (connection !== this.#connection) throw new Dormant('this process has hung up')
         // It may have been uninstalled, which is no fault.
         if (!(error instanceof NoLog || connection.isLost)) await this.#findLog(connection)
         throw error

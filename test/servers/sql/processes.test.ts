@@ -196,6 +196,20 @@ test("the cache's own connection goes with the application's, so that the databa
   assert.deepEqual(await stage.postgres.query('SELECT FROM pg_database WHERE datname = $1', [name]), [])
 })
 
+test('a check that the cache cuts short by closing its own connection is no fault', async (t) => {
+  const { start, plain, schema } = await database(t)
+  const errors = []
+  const { pool, warm, read } = start({ maxLag: 0, onError: (error) => errors.push(error) })
+  await warm()
+  await plain.query(rename('unchecked'))
+  await plain.query(`BEGIN; LOCK ${schema}.log`)
+  await read()
+  await pool.end()
+  await plain.query('ROLLBACK')
+  await plain.query('SELECT')
+  assert.deepEqual(errors, [])
+})
+
 test('results stay within the near limit on the real heap', async (t) => {
   const { start } = await database(t)
   const { setFlagsFromString } = await import('node:v8')
