@@ -64,7 +64,7 @@ export class Commits {
     // Whatever it has shown its caller, no later hit may be older.
     if (kind === 'other' && !(hasEnded && this.#unsettled)) /* @doubt-after-lock */ this.#database.doubt()
     // What was released for a drop that has failed must be put back before its caller exits.
-    return hasEnded || mayCommit || (effects.drops && !isOpen) ? this.settle(hasReaders, hasEnded) : undefined
+    return hasEnded || mayCommit || (mayOrphan && !isOpen) ? this.settle(hasReaders, hasEnded) : undefined
   }
 
   /** The server has finished with a statement, or will say nothing more. */
@@ -95,6 +95,8 @@ export class Commits {
     if (!unsettled) return undefined
 
     const { isCertain, changesSchema, mayOrphan } = unsettled
+    // A second mend, which no caller waits for, could put back what the next statement has released.
+    if (!this.transaction) unsettled.mayOrphan = false
     const settle = (): Promise<unknown> | undefined =>
       database.settle({
         isCertain,

@@ -80,6 +80,14 @@ for (const through of Object.keys(DRIVERS)) {
       assert.ok(rows[0].may)
     })
 
+    test('straight after a drop that was refused', async (t) => {
+      const { run } = await setUp(t)
+      for (let round = 0; round < 20; round++) {
+        await assert.rejects(run(round % 2 ? 'DROP SCHEMA a' : 'DROP TABLE missing'))
+        await run('SELECT pg_sleep(0.03); DROP TABLE a.t; DROP SCHEMA a; ROLLBACK')
+      }
+    })
+
     test('the transaction goes on as it would have, whatever becomes of the attempt', async (t) => {
       const { client, plain, run, schema } = await setUp(t)
       const drop = 'DROP SCHEMA IF EXISTS missing'
