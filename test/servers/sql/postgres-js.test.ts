@@ -4,6 +4,7 @@ import { Readable } from 'node:stream'
 import { text as readAll } from 'node:stream/consumers'
 import { pipeline } from 'node:stream/promises'
 import { describe, test } from 'node:test'
+import { setFlagsFromString } from 'node:v8'
 import { cachedPostgres, installTriggers, uninstallTriggers } from '../../../src/sql/postgres-js/index.ts'
 import { until } from '../../support/wait.ts'
 import { POSTGRES_JS } from './drivers.ts'
@@ -254,6 +255,16 @@ for (const [name, plain] of Object.entries(POSTGRES_JS)) {
           assert.ok(hadHits || title in OTHERS)
         })
       }
+    })
+
+    test('V8 does not keep the classes of queries and results as dictionaries', async (t) => {
+      const { opener, postgres, isHit } = await start(t)
+      const sql = opener(postgres)({ max: 2 })
+      await until(() => isHit(() => nameOf(sql, 1)))
+      setFlagsFromString('--allow-natives-syntax')
+      const isFast = new Function('object', 'return %HasFastProperties(object)')
+      const query = sql`SELECT 1`
+      assert.deepEqual([isFast(query.constructor), isFast((await query).constructor)], [true, true])
     })
 
     test('COPY, cursors and batches that write invalidate before they end', async (t) => {
