@@ -52,6 +52,7 @@ function setUps({ peers }: Settings): SetUp[] {
     { ...OURS, ...NEAR, guarded: true, label: 'near, write' },
     { role: 'reference', library: 'node-redis', label: 'bare' },
     { role: 'reference', library: 'coherent', label: 'coherent', withLoadMany: true },
+    { role: 'reference', library: 'coherent', label: 'coherent, write', withLoadMany: true, guarded: true },
     { role: 'reference', library: 'limit', label: 'limit', withLoadMany: true, isThread: true, versions },
   ]
   if (peers === 'leading') return leading

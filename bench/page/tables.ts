@@ -96,7 +96,10 @@ export function sections(results: Kept[]): Record<string, string> {
     references: table(mixes, {
       'Without near': (result) => withPeer(comparisonOf(result, 'rate without near')),
       Bare: overPeer('bare'),
+    }),
+    ceilings: table(mixes, {
       Coherent: overPeer('coherent'),
+      'Coherent, with `write`': overPeer('coherent, write'),
       Limit: overPeer('limit'),
     }),
     calls: table(calls, {
