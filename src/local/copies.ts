@@ -5,7 +5,7 @@
  * A new copy is on trial, and room is made among those on trial, so a scan over cold keys cannot push out the hot ones.
  * A hit only earns credit; the queues are put in order when room is needed.
  */
-import { DependencyIndex, type Dependent } from './dependency-index.ts'
+import { DependencyIndex } from './dependency-index.ts'
 import { type Name, Named } from './named.ts'
 
 /** What the heap holds for a copy, and for each of its places in the index, beside their texts. */
@@ -14,17 +14,34 @@ const DEPENDENCY_BYTES = 300
 const TRIAL_SHARE = 0.2
 const MAX_CREDIT = 3
 
-export interface Copy {
+/** What every copy has. Its place in the tier is part of it, so that a hit touches one object. */
+export class Copy {
+  name: Name = ''
+  /** Each hit earns one more pass through the queue. */
+  credit = 0
   readonly dependencies: readonly string[]
   readonly expiresAt: number
-  /** Of the heap, for its value. */
+  /** Of the heap, without its name. */
   readonly bytes: number
+  owner: { delete(name: Name): void } | undefined
+
+  constructor(dependencies: readonly string[], expiresAt: number, valueBytes: number) {
+    this.dependencies = dependencies
+    this.expiresAt = expiresAt
+    this.bytes = dependencies.reduce((sum, { length }) => sum + DEPENDENCY_BYTES + 2 * length, COPY_BYTES + valueBytes)
+  }
+
+  drop(): void {
+    this.owner?.delete(this.name)
+  }
 }
+
+const bytesOf = ({ bytes, name }: Copy): number => bytes + 2 * `${name}`.length
 
 export class LocalCopies<C extends Copy> {
   readonly #maxBytes: number
   readonly #index: DependencyIndex<C>
-  readonly #slots = new Named<Slot<C>>()
+  readonly #copies = new Named<C>()
   readonly #onTrial = new Queue<C>()
   readonly #proven = new Queue<C>()
 
@@ -46,9 +63,9 @@ export class LocalCopies<C extends Copy> {
   }
 
   getEvenIfExpired(key: Name): C | undefined {
-    const slot = this.#slots.get(key)
-    if (slot && slot.credit < MAX_CREDIT) slot.credit++
-    return slot?.copy
+    const copy = this.#copies.get(key)
+    if (copy && copy.credit < MAX_CREDIT) copy.credit++
+    return copy
   }
 
   /** Take it before a load reads its source. */
@@ -59,13 +76,16 @@ export class LocalCopies<C extends Copy> {
   /** Keeps the copy unless it is too large, or one of its dependencies has changed since the fence. */
   put(key: Name, copy: C, fence: number): boolean {
     if (copy.dependencies.some((dependency) => this.#index.hasChanged(dependency, fence))) return false
-    const slot = new Slot(this, key, copy, this.#slots.get(key)?.credit ?? 0)
+    copy.name = key
+    copy.owner = this
+    copy.credit = this.#copies.get(key)?.credit ?? 0
     this.delete(key)
-    if (slot.bytes > this.#maxBytes) return false
-    while (this.bytes + slot.bytes > this.#maxBytes) this.#judgeOldest()
-    for (const dependency of copy.dependencies) this.#index.add(dependency, slot)
-    this.#slots.add(slot)
-    this.#onTrial.enter(slot)
+    const bytes = bytesOf(copy)
+    if (bytes > this.#maxBytes) return false
+    while (this.bytes + bytes > this.#maxBytes) this.#judgeOldest()
+    for (const dependency of copy.dependencies) this.#index.add(dependency, copy)
+    this.#copies.add(copy)
+    this.#onTrial.enter(copy)
     return true
   }
 
@@ -74,74 +94,51 @@ export class LocalCopies<C extends Copy> {
   }
 
   delete(key: Name): void {
-    const slot = this.#slots.get(key)
-    if (!slot) return
-    slot.queue?.leave(slot)
-    this.#slots.delete(key)
-    for (const dependency of slot.copy.dependencies) this.#index.delete(dependency, slot)
+    const copy = this.#copies.get(key)
+    if (!copy) return
+    if (!this.#onTrial.leave(copy)) this.#proven.leave(copy)
+    this.#copies.delete(key)
+    for (const dependency of copy.dependencies) this.#index.delete(dependency, copy)
   }
 
   clear(): void {
-    for (const slot of [...this.#onTrial, ...this.#proven]) slot.drop()
+    for (const copy of [...this.#onTrial, ...this.#proven]) copy.drop()
   }
 
   #judgeOldest(): void {
     const isTrialFull = this.#onTrial.bytes > this.#maxBytes * TRIAL_SHARE || this.#proven.size === 0
-    const slot = (isTrialFull ? this.#onTrial : this.#proven).shift()
-    if (slot.credit-- > 0) this.#proven.enter(slot)
-    else slot.drop()
-  }
-}
-
-/** A copy's place in the tier. */
-class Slot<C extends Copy> implements Dependent<C> {
-  readonly name: Name
-  readonly copy: C
-  /** Each hit earns one more pass through the queue. */
-  credit: number
-  readonly bytes: number
-  queue: Queue<C> | undefined
-  readonly #owner: LocalCopies<C>
-
-  constructor(owner: LocalCopies<C>, name: Name, copy: C, credit: number) {
-    this.#owner = owner
-    this.name = name
-    this.copy = copy
-    this.credit = credit
-    const ownBytes = COPY_BYTES + 2 * `${name}`.length + copy.bytes
-    this.bytes = copy.dependencies.reduce((sum, { length }) => sum + DEPENDENCY_BYTES + 2 * length, ownBytes)
-  }
-
-  drop(): void {
-    this.#owner.delete(this.name)
+    const copy = (isTrialFull ? this.#onTrial : this.#proven).shift()
+    if (copy.credit-- > 0) this.#proven.enter(copy)
+    else copy.drop()
   }
 }
 
 /** A set keeps the order of insertion, and an iterator that is kept open finds its oldest member at once. */
-class Queue<C extends Copy> extends Set<Slot<C>> {
+class Queue<C extends Copy> extends Set<C> {
   bytes = 0
-  #cursor: Iterator<Slot<C>> | undefined
+  #cursor: Iterator<C> | undefined
   #leftSinceShift = 0
 
-  enter(slot: Slot<C>): void {
-    slot.queue = this.add(slot)
-    this.bytes += slot.bytes
+  enter(copy: C): void {
+    this.add(copy)
+    this.bytes += bytesOf(copy)
   }
 
-  leave(slot: Slot<C>): void {
-    slot.queue = undefined
-    this.delete(slot)
-    this.bytes -= slot.bytes
+  /** Says whether it was in the queue. */
+  leave(copy: C): boolean {
+    if (!this.delete(copy)) return false
+    this.bytes -= bytesOf(copy)
     // An open iterator keeps the set's discarded tables alive.
     if (++this.#leftSinceShift > this.size) this.#cursor = undefined
+    return true
   }
 
   /** Must not be empty. */
-  shift(): Slot<C> {
+  shift(): C {
     this.#cursor ??= this.values()
-    const slot: Slot<C> = this.#cursor.next().value
+    const copy: C = this.#cursor.next().value
     this.#leftSinceShift = 0
-    this.leave(slot)
-    return slot
+    this.leave(copy)
+    return copy
   }
 }

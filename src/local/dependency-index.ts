@@ -5,19 +5,18 @@ import { Named } from './named.ts'
 /** Dependencies that share a slot refuse each other's running loads, and nothing more. */
 const FENCE_SLOTS = 2 ** 14
 
-export interface Dependent<C> {
-  readonly copy: C
+export interface Dependent {
   drop(): void
 }
 
 /** Most dependencies have one dependent, which needs no set. */
 interface Dependents<C> {
   readonly name: string
-  first: Dependent<C> | undefined
-  others: Set<Dependent<C>> | undefined
+  first: C | undefined
+  others: Set<C> | undefined
 }
 
-export class DependencyIndex<C> {
+export class DependencyIndex<C extends Dependent> {
   readonly #dependents = new Named<Dependents<C>>()
   #changedAt: Float64Array | undefined
   #clock = 0
@@ -49,17 +48,17 @@ export class DependencyIndex<C> {
 
   dropDependents(dependency: string, isAffected?: (copy: C) => boolean): void {
     const { first, others } = this.#dependents.get(dependency) ?? {}
-    if (first && isAffected?.(first.copy) !== false) first.drop()
-    for (const other of others ?? []) if (isAffected?.(other.copy) !== false) other.drop()
+    if (first && isAffected?.(first) !== false) first.drop()
+    for (const other of others ?? []) if (isAffected?.(other) !== false) other.drop()
   }
 
-  add(dependency: string, dependent: Dependent<C>): void {
+  add(dependency: string, dependent: C): void {
     const known = this.#dependents.get(dependency)
     if (!known) this.#dependents.add({ name: dependency, first: dependent, others: undefined })
     else if (known.first !== dependent) known.others = (known.others ?? new Set()).add(dependent)
   }
 
-  delete(dependency: string, dependent: Dependent<C>): void {
+  delete(dependency: string, dependent: C): void {
     const known = this.#dependents.get(dependency)
     if (known?.first === dependent) known.first = undefined
     else known?.others?.delete(dependent)

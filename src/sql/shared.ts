@@ -8,7 +8,7 @@ import { LocalCopies } from '../local/copies.ts'
 import type { QueryCache } from './api.ts'
 import { Database } from './core/database.ts'
 import { Dormant } from './core/follower.ts'
-import type { Enclosure, Host, Notice, Sample, Stored } from './core/host.ts'
+import type { Enclosure, Host, Sample, Stored, Warning } from './core/host.ts'
 import type { Mailbox, Message } from './core/peers.ts'
 import { Statements } from './core/statements.ts'
 import { schemaOf } from './names.ts'
@@ -177,8 +177,8 @@ export class Shared implements Host {
     this.#sampler.compare(sample)
   }
 
-  report(notice: Notice): void {
-    const error = this.#warnings.errorFor(notice)
+  report(warning: Warning): void {
+    const error = this.#warnings.errorFor(warning)
     if (error) this.tell(error)
   }
 

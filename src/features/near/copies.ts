@@ -1,6 +1,6 @@
 import type { Feed, Names } from '../../codec/entry.ts'
 import { heapBytesOf } from '../../codec/heap.ts'
-import { type Copy, LocalCopies } from '../../local/copies.ts'
+import { Copy, LocalCopies } from '../../local/copies.ts'
 import type { DependencyIndex } from '../../local/dependency-index.ts'
 import { type Name, nameOf } from '../../local/named.ts'
 import type { KeptCopy, NearCopies, NearEntry, NearValue } from '../../read/near-copies.ts'
@@ -18,13 +18,31 @@ const QUICK_LOAD_MS = 10
 /** Each slow load adds one and each quick load takes one off. Below half of this, the loader counts as quick. */
 const MAX_SLOWNESS = 32
 
-export interface NearCopy extends KeptCopy, Copy {
+export class NearCopy extends Copy implements KeptCopy {
   /** The earlier of its expiry and the time to which its feeds were last found to cover it. */
-  checkedUntil: number
+  checkedUntil = 0
+  readonly copy: KeptCopy['copy']
+  readonly source: unknown
   /** Those that it depends on, with a bit each. */
   readonly partitions: number
   readonly key: string
   readonly token: string
+  readonly names: Names
+  readonly loadedAt: number
+
+  constructor({ key, policy }: NearEntry, given: NearValue, dependencies: string[], partitions: number) {
+    // Decoded strings can be slices that keep the whole encoded text alive.
+    const bytes = OVERHEAD_BYTES + heapBytesOf(given.value, policy.frozen) + given.encodedBytes
+    super(dependencies, /* @copy-expiry */ given.expiresAt, bytes)
+    const { give } = given
+    this.copy = give.direct ? give.direct.copy : give
+    this.source = give.direct?.source
+    this.partitions = partitions
+    this.key = key
+    this.token = given.token
+    this.names = given.names
+    this.loadedAt = given.loadedAt
+  }
 }
 
 /** What copies need of the near cache. */
@@ -163,24 +181,11 @@ export class Copies implements NearCopies {
     return this.#leaseOf(tag)?.interests.find(tag)
   }
 
-  #put({ key, idText, policy }: NearEntry, given: NearValue, dependencies: string[]): NearCopy | undefined {
-    const { give, names, loadedAt, token } = given
-    const copy: NearCopy = {
-      checkedUntil: 0,
-      copy: give.direct ? give.direct.copy : give,
-      source: give.direct?.source,
-      partitions: dependencies.reduce((bits, tag) => bits | (1 << this.#tier.client.partitionOf(tag)), 0),
-      key,
-      token,
-      names,
-      dependencies,
-      loadedAt,
-      expiresAt: /* @copy-expiry */ given.expiresAt,
-      // Decoded strings can be slices that keep the whole encoded text alive.
-      bytes: OVERHEAD_BYTES + heapBytesOf(given.value, policy.frozen) + given.encodedBytes,
-    }
-    if (!this.#copies.put(nameOf(idText), copy, this.mark())) return undefined
-    const interest = this.#interestIn(key)
+  #put(entry: NearEntry, value: NearValue, dependencies: string[]): NearCopy | undefined {
+    const partitions = dependencies.reduce((bits, tag) => bits | (1 << this.#tier.client.partitionOf(tag)), 0)
+    const copy = new NearCopy(entry, value, dependencies, partitions)
+    if (!this.#copies.put(nameOf(entry.idText), copy, this.mark())) return undefined
+    const interest = this.#interestIn(entry.key)
     if (interest) interest.invalidated = undefined
     return copy
   }

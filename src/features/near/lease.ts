@@ -1,6 +1,6 @@
 import { ignore } from '../../base/waits.ts'
 import { type Holding, NEAR_LEASE_MS, type Notice, type Position } from '../../contract/near.ts'
-import type { DependencyIndex } from '../../local/dependency-index.ts'
+import type { DependencyIndex, Dependent } from '../../local/dependency-index.ts'
 import type { StoreClient } from '../../transport/client.ts'
 import { type Interest, Interests } from './interests.ts'
 import type { Subscription } from './subscription.ts'
@@ -26,7 +26,7 @@ export type Standing = 'unchanged' | 'changed' | 'guarded' | 'unknown'
 /** What a lease needs of the near cache. */
 export interface Holder {
   readonly id: string
-  readonly index: Pick<DependencyIndex<unknown>, 'fence' | 'tick' | 'hasChanged' | 'isUsed' | 'dropDependents'>
+  readonly index: Pick<DependencyIndex<Dependent>, 'fence' | 'tick' | 'hasChanged' | 'isUsed' | 'dropDependents'>
   subscriptionFor(partition: number): Subscription
   onLeaseChange(): void
 }

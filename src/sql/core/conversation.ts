@@ -11,7 +11,7 @@ import { CallQueue } from './call-queue.ts'
 import { Commits } from './commits.ts'
 import type { Database } from './database.ts'
 import { type Circumstances, type Decision, decide } from './decide.ts'
-import type { Result } from './host.ts'
+import { type Result, Stored } from './host.ts'
 import { bytesOf, Load } from './load.ts'
 import { notePass, obtain, patienceOf, serve } from './reads.ts'
 import { Session } from './session.ts'
@@ -265,7 +265,7 @@ export class Conversation {
       if (result && effects.kind === 'begin' && !open) this.#openings.set(statement, result)
       const expiresAt = now + host.settings.ttlMs
       if (result && key)
-        host.copies.put(key, { result, bytes: bytesOf(result.values), tags: [], dependencies: [], expiresAt }, 0)
+        host.copies.put(key, new Stored({ result, bytes: bytesOf(result.values), tags: [] }, [], expiresAt), 0)
       return undefined
     })
   }

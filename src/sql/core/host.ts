@@ -1,7 +1,7 @@
 /** What one process's databases have in common, and what they may ask of the cache that the process was given. */
 import type { Runtime } from '../../base/runtime.ts'
 import type { RunningLoad } from '../../cache/extension.ts'
-import type { Copy, LocalCopies } from '../../local/copies.ts'
+import { Copy, type LocalCopies } from '../../local/copies.ts'
 import type { Found } from '../analysis/dependencies.ts'
 import type { Rules } from '../analysis/findings.ts'
 import type { Watch } from './catalog.ts'
@@ -22,17 +22,30 @@ export interface Result {
   readonly command: string
 }
 
-export interface Stored extends Copy {
+export class Stored extends Copy {
   readonly result: Result
   readonly tags: readonly string[]
   /** For each family, the bits of the columns that it has read. */
-  readonly columns?: ReadonlyMap<string, number>
+  readonly columns: ReadonlyMap<string, number> | undefined
   /** For each of its plan's time lines, the times between which it holds. */
-  readonly spans?: readonly NonNullable<Span>[] | undefined
-  readonly shape?: Shape | undefined
+  readonly spans: readonly NonNullable<Span>[] | undefined
+  readonly shape: Shape | undefined
   /** In place of a result: the keys that a statement's joins lead to. Most writes to its rows leave those as they are. */
-  readonly found?: Found
+  readonly found: Found | undefined
+
+  constructor(content: Content, dependencies: readonly string[], expiresAt: number) {
+    super(dependencies, expiresAt, content.bytes)
+    this.result = content.result
+    this.tags = content.tags
+    this.columns = content.columns
+    this.spans = content.spans
+    this.shape = content.shape
+    this.found = content.found
+  }
 }
+
+export type Content = Pick<Stored, 'result' | 'bytes' | 'tags'> &
+  Partial<Pick<Stored, 'columns' | 'spans' | 'shape' | 'found'>>
 
 export interface Settings extends Rules {
   readonly ttlMs: number
@@ -85,11 +98,11 @@ export interface Host {
   /** Undefined if there is no way to other processes. */
   openMailbox(receive: (message: Message) => void): Mailbox | undefined
   enclose(): Enclosure | undefined
-  report(notice: Notice): void
+  report(warning: Warning): void
 }
 
 /** What a user should hear of. */
-export type Notice =
+export type Warning =
   | { readonly kind: 'no log'; readonly isOutdated: boolean }
   | { readonly kind: 'unwatched'; readonly table: string }
   | { readonly kind: 'failed' | 'no parser'; readonly error: Error }

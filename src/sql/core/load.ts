@@ -6,7 +6,7 @@ import type { Planned } from './catalog.ts'
 import type { Database } from './database.ts'
 import type { Decision, Read } from './decide.ts'
 import type { Standing } from './follower.ts'
-import type { Result, Stored } from './host.ts'
+import { type Content, type Result, Stored } from './host.ts'
 import type { Span } from './server.ts'
 import type { Session } from './session.ts'
 
@@ -83,7 +83,7 @@ export class Load {
     return undefined
   }
 
-  #store({ result, bytes }: Pick<Stored, 'result' | 'bytes'>, tags: string[], spans: Stored['spans']): void {
+  #store({ result, bytes }: Pick<Content, 'result' | 'bytes'>, tags: string[], spans: Stored['spans']): void {
     const { planned, key } = this.#decision
     const { shape } = this.#read.statement
     this.#put(key as string, { result, bytes, tags, columns: planned.plan.columns, spans, shape })
@@ -100,14 +100,14 @@ export class Load {
     return this.#database.host.copies.get(`keys of ${this.#decision.key}`, this.#beganAt)?.found
   }
 
-  #put(key: string, copy: Omit<Stored, 'dependencies' | 'expiresAt'>): void {
+  #put(key: string, copy: Content): void {
     const { name, host } = this.#database
     const dependencies = [name, ...copy.tags.map((tag) => name + tag)]
     const expiresAt = this.#beganAt + host.settings.ttlMs
-    host.copies.put(key, Object.assign(copy, { dependencies, expiresAt }), /* @query-fence */ this.#fence as number)
+    host.copies.put(key, new Stored(copy, dependencies, expiresAt), /* @query-fence */ this.#fence as number)
   }
 
-  #compact(result: Result, planned: Planned): Pick<Stored, 'result' | 'bytes'> {
+  #compact(result: Result, planned: Planned): Pick<Content, 'result' | 'bytes'> {
     const { fields, values } = result
     const isShared =
       planned.fields?.length === fields.length &&

@@ -32,7 +32,7 @@ export const sessionQuery = (
     FROM pg_catalog.json_array_elements_text(${quoteText(JSON.stringify([...ALWAYS, ...settingNames]))}) name)${isReplica ? `, ${REPLAYED}` : ''})`
 
 /** Only for a session that has a temporary schema, which it keeps when its objects are gone. */
-export const TEMPORARIES_QUERY = `SELECT pg_catalog.to_json(EXISTS (
+const TEMPORARIES_QUERY = `SELECT pg_catalog.to_json(EXISTS (
   SELECT FROM pg_catalog.pg_depend WHERE refclassid = 2615 AND refobjid = pg_catalog.pg_my_temp_schema() AND classid <> 1255))`
 
 export interface SessionAnswer {
