@@ -1,12 +1,28 @@
 import { createRequire } from 'node:module'
 import { resolve } from 'node:path'
 
-/** The first of `names` that is installed for the program's main file, its working directory or this package. */
-export function findPackage<Name extends string>(names: readonly Name[]): { name: Name; file: string } | undefined {
+function isOlder(load: NodeJS.Require, name: string, major: number): boolean {
+  try {
+    return Number.parseInt(load(`${name}/package.json`).version, 10) < major
+  } catch {
+    return false // The old versions do not hide their manifests.
+  }
+}
+
+/**
+ * The first of `names` that is installed for the program's main file, its working directory or this package, and whose
+ * major version is no less than its entry in `oldest`.
+ */
+export function findPackage<Name extends string>(
+  names: readonly Name[],
+  oldest: Partial<Record<NoInfer<Name>, number>> = {},
+): { name: Name; file: string } | undefined {
   for (const from of [process.argv[1] ?? 'package.json', 'package.json', __filename]) {
     for (const name of names) {
       try {
-        return { name, file: createRequire(resolve(from)).resolve(name) }
+        const load = createRequire(resolve(from))
+        const [file, major] = [load.resolve(name), oldest[name]]
+        if (major === undefined || !isOlder(load, name, major)) return { name, file }
       } catch {
         // It is not there.
       }

@@ -31,9 +31,9 @@ export function openCache(
   url: string,
   { prefix, onError }: { prefix: string | undefined; onError: OnError },
 ): Extension {
-  const found = findPackage(['ioredis', 'redis', 'iovalkey'])
+  const found = findPackage(['ioredis', 'redis', 'iovalkey'], { ioredis: 5, redis: 5 })
   if (!found) {
-    const remedy = 'Run "npm install ioredis" (or redis, or iovalkey).'
+    const remedy = 'Run "npm install ioredis" (or redis, or iovalkey); ioredis and redis must be 5 or later.'
     throw new UnstaleError('BAD_OPTION', 'UNSTALE_REDIS_URL needs a Redis client.', remedy)
   }
   // The client and the store both tell of an outage, and the store's words are for a program with loaders.

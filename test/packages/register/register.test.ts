@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { execFile } from 'node:child_process'
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
-import { dirname, join } from 'node:path'
+import { dirname, join, resolve } from 'node:path'
 import { after, test } from 'node:test'
 import { promisify } from 'node:util'
 import pg from 'pg'
@@ -58,7 +58,7 @@ const FORMATS = {
 /** Runs a program in a folder of its own. It must end by itself, and its assertions must hold. */
 async function run(source, { format = 'mjs', flags = ['--import', 'unstale/register'], env = {}, has = {} } = {}) {
   const cwd = mkdtempSync(join(home, 'app-'))
-  for (const [name, installed] of Object.entries<string>(has)) link(cwd, name, join(ROOT, 'node_modules', installed))
+  for (const [name, installed] of Object.entries<string>(has)) link(cwd, name, resolve(ROOT, 'node_modules', installed))
   writeFileSync(join(cwd, `app.${format}`), FORMATS[format](`${source}\nconsole.log('done')`))
   const { stdout, stderr } = await promisify(execFile)(process.execPath, [...flags, `app.${format}`], {
     cwd,
@@ -243,6 +243,18 @@ test('with Redis down the cache works, says so, and lets the process end', async
     assert.match(lines[0], /^unstale: Redis cannot be used \((ECONNREFUSED|it failed)/)
     assert.equal(lines.length, 1, lines.join('\n'))
   }
+})
+
+test('a Redis client that is too old is passed over', async () => {
+  const folder = mkdtempSync(join(home, 'old-'))
+  writeFileSync(join(folder, 'package.json'), '{ "version": "4.7.0" }')
+  writeFileSync(join(folder, 'index.js'), "throw new Error('The old client was loaded.')")
+  const [env, old] = [{ UNSTALE_REDIS_URL: redis.url }, { ioredis: folder, redis: folder }]
+  const { lines } = await run(withPool('await nameBy(pool)'), { env, has: old })
+  assert.equal(lines.length, 1, lines.join('\n'))
+  assert.match(lines[0], /needs a Redis client.*ioredis and redis must be 5 or later/)
+  const beside = await run(withPool('await caches(pg, pool)'), { env, has: { ...old, iovalkey: 'iovalkey' } })
+  for (const line of beside.lines) assert.match(line, /^unstale: Redis cannot be used/)
 })
 
 test('when the cache cannot work, the program runs and gets one line', async () => {
