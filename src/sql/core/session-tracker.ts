@@ -31,6 +31,10 @@ export class SessionTracker {
     return (this.last?.state.wal && this.#database.findPrimary?.()) || this.#database
   }
 
+  get validUntil(): number {
+    return this.#readAt + SESSION_MS
+  }
+
   /** Whether it has been read since the cache's own connection found the server that it is on. */
   get knowsServer(): boolean {
     const { identity, identifiedAt } = this.#database
@@ -45,7 +49,7 @@ export class SessionTracker {
   }
 
   certaintyAt(now: number): Certainty {
-    return now < this.#readAt + SESSION_MS && this.knowsServer ? this.#certainty : 'doubted'
+    return now < this.validUntil && this.knowsServer ? this.#certainty : 'doubted'
   }
 
   doubt(): void {

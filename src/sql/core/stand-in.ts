@@ -1,4 +1,7 @@
-/** A pool's read has no connection yet, so the one that was used last stands, as it is now, for the one that it would get. */
+/**
+ * A pool's read has no connection yet, so the one that was used last stands for the one that it would get. This is for
+ * a pool that does not say when a connection comes back, so the connection counts as it is now.
+ */
 import type { Conversation } from './conversation.ts'
 import type { Circumstances } from './decide.ts'
 import type { Session } from './session.ts'

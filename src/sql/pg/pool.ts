@@ -1,8 +1,8 @@
 import type pg from 'pg'
+import type { Circumstances } from '../core/decide.ts'
 import { Front } from '../core/reads.ts'
-import { StandIn } from '../core/stand-in.ts'
 import { isRead } from '../core/statements.ts'
-import type { Address, Caller, Shared } from '../shared.ts'
+import type { Address, Shared } from '../shared.ts'
 import { callbackOf, inThisContext, PlainCall } from './call.ts'
 import { clientClass, linkOf } from './client.ts'
 import { type Callback, type Config, type Driver, isCaching } from './internals.ts'
@@ -20,14 +20,20 @@ interface Base extends Pick<pg.Pool, 'listenerCount' | 'ending' | 'options'> {
   end(callback?: (error?: Error) => void): Promise<void> | undefined
 }
 
+/** The connection that the pool would hand out next, as it was when it came back. */
+interface Released {
+  readonly link: Link
+  readonly circumstances: Circumstances
+  readonly until: number
+}
+
 export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Client): typeof pg.Pool {
   const Base = driver.Pool as unknown as new (options?: pg.PoolConfig) => Base
   const { runtime } = shared
 
   class Pool extends Base {
     readonly #front = new Front()
-    readonly #standIn = new StandIn()
-    #released: Link | undefined
+    #next: Released | undefined
     /**
      * Its idle connections may close while entries that were built from its queries are still being read. The front
      * stands for it there, so that a pool which is never ended can be collected.
@@ -47,9 +53,10 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
       const hasListeners = super.emit(event, ...args)
       const link = event === 'release' && linkOf(args[1] as object)
       if (link && link.shared === shared) {
-        const isAtRest = !args[0] && link.isReady && !link.conversation.isBusy
-        this.#released = link
-        this.#standIn.note(isAtRest ? link.conversation : undefined)
+        const { conversation } = link
+        const circumstances = conversation.circumstances(runtime.now())
+        const isAtRest = !args[0] && circumstances.isAlone && !conversation.isBusy && !conversation.isInTransaction
+        this.#next = isAtRest ? { link, circumstances, until: conversation.sessions.validUntil } : undefined
         if (!this.#isEnding && !link.isLost) this.#address ??= shared.join(link.address.key, this.#front)
       }
       return hasListeners
@@ -73,13 +80,17 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
 
     override query(config: unknown, values?: unknown, callback?: unknown): Promise<pg.QueryResult> | undefined {
       const caller = shared.caller()
-      const circumstances = this.#standIn.circumstances(runtime.now())
-      const call = circumstances && this.#callOf(caller, config, values, callback)
+      const next = this.#next
+      const given = callbackOf('', values, callback)
+      const mayAnswer = next && !caller.load && this.#mayAnswer(config, next) && (!given || typeof given === 'function')
+      const call =
+        mayAnswer &&
+        new PlainCall(next.link, caller, config as Config, given === values ? undefined : values, given as Callback)
       if (!call || !isRead(call) || !call.statement.shape.isWorthStoring) return super.query(config, values, callback)
       const connectMs = this.options.connectionTimeoutMillis
       if (connectMs && connectMs < (call.timeoutMs ?? Infinity)) call.timeoutMs = connectMs
 
-      this.#front.take(call, circumstances, (ended) => {
+      this.#front.take(call, next.circumstances, (ended) => {
         super.query(call.config, call.values, (error: Error | undefined, result: pg.QueryResult) => {
           call.note(error, result)
           call.answer()
@@ -108,15 +119,11 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
       return undefined
     }
 
-    /** Undefined if it needs a connection, as a hit does too when the application may set each one up for its caller. */
-    #callOf(caller: Caller, config: unknown, values: unknown, callback: unknown): PlainCall | undefined {
-      const link = this.#released as Link
-      const given = callbackOf('', values, callback)
-      if (this.#isEnding || caller.load || this.listenerCount('acquire') > 0) return undefined
-      if (this.connect !== Pool.prototype.connect || link.plain.isIntercepted()) return undefined
-      const isPlain = typeof config === 'string' || (typeof config === 'object' && config && !(config as Config).submit)
-      if (!isPlain || (given && typeof given !== 'function')) return undefined
-      return new PlainCall(link, caller, config as Config, given === values ? undefined : values, given as Callback)
+    /** A hit needs no connection, unless the application may set each one up for its caller. */
+    #mayAnswer(config: unknown, { link, until }: Released): boolean {
+      if (this.#isEnding || link.isLost || this.listenerCount('acquire') > 0 || runtime.now() > until) return false
+      if (this.connect !== Pool.prototype.connect || link.plain.isIntercepted()) return false
+      return typeof config === 'string' || (typeof config === 'object' && config !== null && !(config as Config).submit)
     }
   }
   return Pool as unknown as typeof pg.Pool
