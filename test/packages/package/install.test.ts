@@ -92,6 +92,14 @@ test('from a git URL, the library and the command run with no optional peer', as
   await runsWithoutPeers(await install('cloned', `git+${pathToFileURL(repository)}`))
 })
 
+test('it installs into an application that depends on an old Redis client', async () => {
+  const dir = join(temp, 'old-clients')
+  mkdirSync(dir)
+  writeFileSync(join(dir, 'package.json'), JSON.stringify({ dependencies: { ioredis: '^4.28.5', redis: '^4.7.0' } }))
+  await run(dir, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', tarball)
+  assert.ok(existsSync(join(dir, 'node_modules', manifest.name)))
+})
+
 test('neither driver of the query cache needs the other', async () => {
   for (const [peer, entry, name] of [
     ['pg', 'sql', 'cachedPg'],

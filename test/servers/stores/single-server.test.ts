@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { describe, test } from 'node:test'
 import { Redis } from 'ioredis'
+import IoRedis4 from 'ioredis4'
 import { createClientPool, RESP_TYPES } from 'redis'
 import { redisStore } from '../../../src/stores/redis/index.ts'
 import { startApp, WAYS_TO_CHANGE } from '../../support/app.ts'
@@ -23,8 +24,20 @@ async function viaProxy(t, server) {
 }
 
 test('anything but a client is refused, and no default address is tried', () => {
-  for (const notClient of [undefined, 'redis://:hunter2@localhost', {}, Redis, Promise.resolve(), createClientPool()]) {
-    assert.throws(() => redisStore(notClient), { code: 'BAD_OPTION', message: /^[^@]*ioredis, iovalkey or node-redis/ })
+  const old = [new IoRedis4({ lazyConnect: true }), new IoRedis4.Cluster([], { lazyConnect: true })]
+  for (const notClient of [
+    undefined,
+    'redis://:hunter2@localhost',
+    {},
+    Redis,
+    Promise.resolve(),
+    createClientPool(),
+    ...old,
+  ]) {
+    assert.throws(() => redisStore(notClient), {
+      code: 'BAD_OPTION',
+      message: /^[^@]*ioredis or node-redis 5 or later/,
+    })
   }
 })
 
