@@ -145,7 +145,7 @@ function untraceableOf(
   if (state.isReplica && isNow) return "it reads a replica's clock"
   if (state.isReplica && !state.wal) return REPLICA
   if (state.wal ? state.wal.lineage !== check.wal?.lineage : /* @other-server */ state.identity !== check.identity)
-    return 'its connection leads to another server than the log is on'
+    return 'its server has just restarted, or is not the one that the log is on'
   if (parameters?.some(mayNameTheTime)) return 'a parameter may mean the present time'
   if (transaction === 'none') return undefined
   if (transaction === 'other') return 'its transaction has done more than read'

@@ -30,7 +30,10 @@ export function causesOf(statements: readonly StatementStats[]): [string, number
 const REMEDIES: [RegExp, (name: string) => Advice][] = [
   [
     /^the triggers are not installed|has missing or altered triggers$/,
-    () => ({ text: "Install the triggers as the tables' owner, with --prefix if you use one.", command: INSTALL }),
+    () => ({
+      text: "Some reads found no triggers. If that goes on, install them as the tables' owner, with --prefix if you use one.",
+      command: INSTALL,
+    }),
   ],
   [
     /^it calls (.+)\(\), which may read or write anything/s,
