@@ -101,7 +101,6 @@ export class Catalog {
     const planned = last && isCurrent(last) ? last : this.#plan(statement, session)
     if (planned instanceof Map) return undefined
     statement.lastPlan = planned
-    statement.wasRefused = planned?.plan.refusal !== undefined
     return planned
   }
 

@@ -109,7 +109,7 @@ export function decide(read: Read, circumstances: Circumstances, now: number): D
   if (!isAlone) return pass('it was queued behind another statement', planned)
   const unstored = (reason: string): Decision =>
     read.load ? { kind: 'load', planned, key: undefined, reason } : pass(reason, planned)
-  if (!isWanted) return unstored(barrier ?? SELDOM_HIT)
+  if (barrier) return unstored(barrier)
 
   const times = plan.timeLines.length > 0 ? timesOf(plan, parameters, standing, now) : undefined
   const key = keyOf(database.name + planned.id + settings + read.format, parameters, plan, times)
@@ -118,7 +118,7 @@ export function decide(read: Read, circumstances: Circumstances, now: number): D
     !stored ||
     (times && !stored.spans?.every(([below, above], line) => (times[line] ?? 0) > below && (times[line] ?? 0) < above))
   ) {
-    return /* @no-fault */ !fault ? { kind: 'load', planned, key } : unstored(NO_CHECK)
+    return isWanted && /* @no-fault */ !fault ? { kind: 'load', planned, key } : unstored(fault ? NO_CHECK : SELDOM_HIT)
   }
 
   // A load takes a query's tags as of its own start, so the copy must be at least that fresh.

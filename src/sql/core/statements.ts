@@ -50,7 +50,7 @@ export class Shape {
     return this.hits + this.misses + this.passes
   }
 
-  /** A shape that seldom hits is looked up and stored only now and then, until it hits again. */
+  /** A shape that seldom hits is stored only now and then, until it hits again. */
   get isWorthStoring(): boolean {
     return this.#credit > 0 || this.reads % TRY_EVERY === 0
   }
@@ -87,8 +87,6 @@ export class Statement {
   shape: Shape | undefined
   /** For the catalog, which it spares most searches. */
   lastPlan: unknown
-  /** By that plan it cannot be cached, so a pool need not look for a hit before it takes a connection. */
-  wasRefused = false
   #effects: Effects | undefined
 
   constructor(text: string) {

@@ -86,8 +86,7 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
       const call =
         mayAnswer &&
         new PlainCall(next.link, caller, config as Config, given === values ? undefined : values, given as Callback)
-      if (!call || !isRead(call) || call.statement.wasRefused || !call.statement.shape.isWorthStoring)
-        return super.query(config, values, callback)
+      if (!call || !isRead(call) || !call.statement.shape.isWorthStoring) return super.query(config, values, callback)
       const connectMs = this.options.connectionTimeoutMillis
       if (connectMs && connectMs < (call.timeoutMs ?? Infinity)) call.timeoutMs = connectMs
 
