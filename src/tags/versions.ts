@@ -1,4 +1,4 @@
-import { groupBy } from '../base/group.ts'
+import { groupBy, pick } from '../base/group.ts'
 import type { EntryRef, Reply, Stored } from '../contract/entries.ts'
 import { isGeneration, MAX_BATCH } from '../contract/layout.ts'
 import type { StoreSession } from '../contract/store.ts'
@@ -83,7 +83,7 @@ export class Versions {
     const tagsOf = groupBy(tags, (tag) => client.shardOfPartition(client.partitionOf(tag)))
     const results = new Array<Result | undefined>(items.length)
     const calls: Promise<unknown>[] = Array.from(positions, async ([shard, own]) => {
-      const ownItems = own.map((position) => items[position])
+      const ownItems = pick(items, own)
       const reply = await this.#sendTo(shard, ownItems, tagsOf.get(shard)?.splice(0, MAX_BATCH) ?? [], operation)
       for (let index = 0; index < own.length; index++) results[own[index]] = reply.results[index]
     })

@@ -1,7 +1,7 @@
 import { badOption, checkNames, listOf, optionalFunction, requiredFunction } from '../../base/checks.ts'
 import { UnstaleError } from '../../base/errors.ts'
 import { nodeRuntime } from '../../base/node-runtime.ts'
-import { within } from '../../base/waits.ts'
+import { ignore, within } from '../../base/waits.ts'
 import type { LoadContext } from '../../contract/api.ts'
 import { feedFault } from '../faults.ts'
 import type { ClientPool, PooledClient, ReplicaOptions, ReplicaReader, ReplicaStats } from './api.ts'
@@ -169,8 +169,6 @@ function checkPool<Pool>(pool: Pool, what: string): Pool {
   if (typeof Object(pool).connect === 'function' && 'totalCount' in Object(pool)) return pool
   throw badOption(what, 'a pg Pool', pool)
 }
-
-function ignore(): void {}
 
 /** A pool does not listen to a client that is out, whose lost connection would then end the process. */
 async function take<Client extends PooledClient>(pool: ClientPool<Client>): Promise<Client> {
