@@ -1,7 +1,9 @@
 import { isIPv6 } from 'node:net'
+import { fileURLToPath } from 'node:url'
 import type { Cluster as IoCluster, Redis as IoRedis } from 'ioredis'
 import type { Pool } from 'pg'
 import type { Store } from '../contract/store.ts'
+import { findRedisClient, INSTALL_A_CLIENT } from '../stores/redis/clients/installed.ts'
 import type { NodeRedis } from '../stores/redis/clients/node-redis.ts'
 import { type RedisClient, redisStore } from '../stores/redis/index.ts'
 import { isWithheld } from '../stores/redis/info.ts'
@@ -129,12 +131,11 @@ async function opened<T extends Unopened>(
   create: (driver: Driver) => T,
   check?: (connection: T) => Promise<unknown>,
 ): Promise<T & { driver: string }> {
-  const installed = Object.entries(DRIVERS).find(([name]) => isInstalled(name))
-  if (!installed) throw new Error('--redis needs a Redis client. Run "npm install ioredis" (or redis, or iovalkey).')
-  const [driver, load] = installed
+  const driver = findRedisClient([fileURLToPath(import.meta.url)])?.name
+  if (!driver) throw new Error(`--redis needs a Redis client. ${INSTALL_A_CLIENT}`)
   let connection: T | undefined
   try {
-    connection = create(await load(driver))
+    connection = create(await DRIVERS[driver](driver))
     await inTime(connection.open())
     if (check) await inTime(check(connection))
     return { ...connection, driver }

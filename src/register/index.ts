@@ -12,8 +12,9 @@ import Module from 'node:module'
 import { dirname, join, sep } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { isMainThread, parentPort } from 'node:worker_threads'
-import { findPackage } from './installed.ts'
+import { findPackage } from '../base/installed.ts'
 import { attempt, say } from './lines.ts'
+import { ORIGINS } from './origins.ts'
 import { resolve, WRAP_POSTGRES } from './postgres-hooks.ts'
 
 type Drivers = typeof import('./drivers.ts')
@@ -80,7 +81,7 @@ function watchCommonJs(): void {
 
 /** Before Node 22.15 these hooks take a thread and slow every import, so a program without postgres.js is spared them. */
 function watchImports(): void {
-  if (!findPackage(['postgres'])) return
+  if (!findPackage(['postgres'], ORIGINS)) return
   const { registerHooks } = Module as { registerHooks?(hooks: object): unknown }
   if (registerHooks) registerHooks({ resolve })
   else Module.register(pathToFileURL(require.resolve('./postgres-hooks.js')))

@@ -2,8 +2,9 @@
 import { UnstaleError } from '../base/errors.ts'
 import { type Extension, extensionOf } from '../cache/extension.ts'
 import { createCache } from '../index.ts'
+import { findRedisClient, INSTALL_A_CLIENT } from '../stores/redis/clients/installed.ts'
 import { type RedisClient, redisStore } from '../stores/redis/index.ts'
-import { findPackage } from './installed.ts'
+import { ORIGINS } from './origins.ts'
 
 const REDIAL_MS = 1_000
 
@@ -31,11 +32,8 @@ export function openCache(
   url: string,
   { prefix, onError }: { prefix: string | undefined; onError: OnError },
 ): Extension {
-  const found = findPackage(['ioredis', 'redis', 'iovalkey'], { ioredis: 5, redis: 5 })
-  if (!found) {
-    const remedy = 'Run "npm install ioredis" (or redis, or iovalkey); ioredis and redis must be 5 or later.'
-    throw new UnstaleError('BAD_OPTION', 'UNSTALE_REDIS_URL needs a Redis client.', remedy)
-  }
+  const found = findRedisClient(ORIGINS)
+  if (!found) throw new UnstaleError('BAD_OPTION', 'UNSTALE_REDIS_URL needs a Redis client.', INSTALL_A_CLIENT)
   // The client and the store both tell of an outage, and the store's words are for a program with loaders.
   const onOutage: OnError = (error) => {
     const reason = error instanceof UnstaleError ? 'it failed or was slow' : (error.code ?? error.message)

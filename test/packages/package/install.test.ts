@@ -92,12 +92,16 @@ test('from a git URL, the library and the command run with no optional peer', as
   await runsWithoutPeers(await install('cloned', `git+${pathToFileURL(repository)}`))
 })
 
-test('it installs into an application that depends on an old Redis client', async () => {
+test('it installs into an application that depends on old Redis clients, and the commands pass over those', async () => {
   const dir = join(temp, 'old-clients')
   mkdirSync(dir)
   writeFileSync(join(dir, 'package.json'), JSON.stringify({ dependencies: { ioredis: '^4.28.5', redis: '^4.7.0' } }))
   await run(dir, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', tarball)
-  assert.ok(existsSync(join(dir, 'node_modules', manifest.name)))
+  const invalidate = () =>
+    run(dir, join(dir, 'node_modules/.bin/unstale'), 'invalidate', '--tag=sale', '--no-check', '--redis', redis.url)
+  await assert.rejects(invalidate(), /needs a Redis client.*must be 5 or later/)
+  symlinkSync(join(ROOT, 'node_modules/iovalkey'), join(dir, 'node_modules/iovalkey'))
+  assert.match(await invalidate(), /sale/)
 })
 
 test('neither driver of the query cache needs the other', async () => {

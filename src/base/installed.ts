@@ -9,15 +9,13 @@ function isOlder(load: NodeJS.Require, name: string, major: number): boolean {
   }
 }
 
-/**
- * The first of `names` that is installed for the program's main file, its working directory or this package, and whose
- * major version is no less than its entry in `oldest`.
- */
+/** The first of `names` that one of `files` can load, and whose major version is no less than its entry in `oldest`. */
 export function findPackage<Name extends string>(
   names: readonly Name[],
+  files: readonly string[],
   oldest: Partial<Record<NoInfer<Name>, number>> = {},
 ): { name: Name; file: string } | undefined {
-  for (const from of [process.argv[1] ?? 'package.json', 'package.json', __filename]) {
+  for (const from of files) {
     for (const name of names) {
       try {
         const load = createRequire(resolve(from))
