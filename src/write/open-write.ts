@@ -39,6 +39,7 @@ export class OpenWrite {
     try {
       const guarding = guard()
       if (guarding) /* @await-guard */ await guarding
+      if (!this.#hasRunCallback) this.unfinished.watch()
       this.#hasRunCallback = true
       return await commit()
     } catch (error) {
@@ -54,7 +55,8 @@ export class OpenWrite {
   }
 
   #end(): Promise<unknown> {
-    const outcome = !this.#hasRunCallback ? 'abandon' : this.#mayStillCommit ? 'lapse' : 'lift'
+    if (!this.#hasRunCallback) return this.#endGuards('abandon')
+    const outcome = this.#mayStillCommit ? 'lapse' : 'lift'
     if (/* @members-left */ this.isOpen) return this.#endGuards('keep')
     // The refused statement cannot commit, but one that was started beside it can. The caller need not wait for that.
     if (outcome === 'lift' && this.#hasThrown && /* @has-unfinished */ this.unfinished.count > 0)

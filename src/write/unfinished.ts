@@ -23,7 +23,11 @@ export class Unfinished implements Tally {
   constructor(runtime: Runtime, watch: WorkWatch) {
     this.#runtime = runtime
     this.#watch = watch
-    watch.start()
+  }
+
+  /** It costs every promise in the process some time, until `stop`. */
+  watch(): void {
+    this.#watch.start()
   }
 
   started(): void {
