@@ -1,4 +1,5 @@
 /** Sends the same requests down each lane, in turns, and compares every answer. */
+import { setTimeout as sleep } from 'node:timers/promises'
 import { type Counts, readsOf, totalOf } from '../../src/sql/statement-stats.ts'
 import { range, zipf } from '../harness/numbers.ts'
 import type { Lane } from './lane.ts'
@@ -39,9 +40,12 @@ function roundsOf(mix: Mix): () => Round {
   }
 }
 
-async function answersTo(lane: Lane, rounds: readonly Round[]): Promise<{ call: Call; body: string }[]> {
+async function answersTo(lane: Lane, rounds: readonly Round[], rate: number): Promise<{ call: Call; body: string }[]> {
+  const startedAt = performance.now()
   const answers: { call: Call; body: string }[] = []
   const ask = async (call: Call, index: number): Promise<void> => {
+    const earlyMs = startedAt + (1000 * index) / rate - performance.now()
+    if (earlyMs > 0) await sleep(earlyMs)
     const [status, body] = await lane.ask(call, index)
     if (status !== 200 || body.includes('"errors":')) throw new Error(`${call.path} failed with ${status}: ${body}`)
     answers[index] = { call, body }
@@ -60,14 +64,20 @@ async function answersTo(lane: Lane, rounds: readonly Round[]): Promise<{ call: 
   return answers
 }
 
-/** The first lane gives the right answers. `onWarm` is called when the measured requests begin. */
-export async function compare(lanes: Lane[], mix: Mix, requests: number, onWarm: () => unknown): Promise<Figures[]> {
+/** The first lane gives the right answers. The measured requests begin after `onWarm`, at most `rate` a second. */
+export async function compare(
+  lanes: Lane[],
+  mix: Mix,
+  requests: number,
+  rate: number,
+  onWarm: () => unknown,
+): Promise<Figures[]> {
   const nextRound = roundsOf(mix)
   const startedAt = Date.now()
   // Each lane makes a write at a time of its own.
   const timeless = (body: string) => body.replace(TIMESTAMP, (time) => (Date.parse(time) >= startedAt ? 'now' : time))
 
-  async function drive(count: number) {
+  async function drive(count: number, rate = Infinity) {
     const used = lanes.map(() => ({ serverMs: 0, followingMs: 0, applicationMs: 0, elapsedMs: 0 }))
     const turns = Math.ceil(count / ROUND / ROUNDS_IN_TURN)
     for (let turn = 0; turn < turns; turn++) {
@@ -75,7 +85,7 @@ export async function compare(lanes: Lane[], mix: Mix, requests: number, onWarm:
       let expected: string[] | undefined
       for (const [index, lane] of lanes.entries()) {
         const before = lane.usage()
-        const answers = await answersTo(lane, rounds)
+        const answers = await answersTo(lane, rounds, rate)
         const after = lane.usage()
         for (const key of ['serverMs', 'followingMs', 'applicationMs', 'elapsedMs'] as const)
           used[index][key] += after[key] - before[key]
@@ -93,7 +103,7 @@ export async function compare(lanes: Lane[], mix: Mix, requests: number, onWarm:
   await Promise.all(lanes.map((lane) => lane.findFollowers()))
   await onWarm()
   const before = await counts()
-  const { used, sent } = await drive(requests)
+  const { used, sent } = await drive(requests, rate)
   const after = await counts()
   return lanes.map((lane, index) => ({
     serverMs: used[index].serverMs / sent,

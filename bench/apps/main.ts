@@ -22,6 +22,7 @@ const { values: flags, positionals } = parseArgs({
   options: {
     processes: { type: 'string', default: '1,3' },
     scale: { type: 'string', default: '1' },
+    rate: { type: 'string', default: 'Infinity' },
     'no-redis': { type: 'boolean' },
     'no-cache': { type: 'boolean' },
     profile: { type: 'boolean' },
@@ -40,7 +41,8 @@ if (process.platform !== 'linux' || Number.parseInt(process.versions.node, 10) <
 if (!names.every((name) => Object.hasOwn(APPLICATIONS, name)))
   refuse(`Choose from ${Object.keys(APPLICATIONS).join(', ')}.`)
 if (!counts.every((count) => Number.isInteger(count) && count > 0)) refuse('--processes takes counts, such as 1,3.')
-if (!(Number(flags.scale) > 0)) refuse('--scale takes a number above zero.')
+for (const flag of ['scale', 'rate'] as const)
+  if (!(Number(flags[flag]) > 0)) refuse(`--${flag} takes a number above zero.`)
 
 /** Every lane starts from one dump, so that generated ids and tokens are the same in all. */
 async function seed(name: string): Promise<{ dump: string; facts: never }> {
@@ -93,7 +95,7 @@ async function measure(name: string, processes: number): Promise<Figures[]> {
   try {
     const reset = () =>
       Promise.all(profiled.map(({ postgres }) => postgres.query('SELECT profile.pg_stat_statements_reset()')))
-    const figures = await compare(lanes, mix(facts), requests * Number(flags.scale), reset)
+    const figures = await compare(lanes, mix(facts), requests * Number(flags.scale), Number(flags.rate), reset)
     for (const lane of profiled) await printProfile(lane)
     if (flags.profile)
       writeFileSync(join(SCRATCH, `${name}-statements.json`), JSON.stringify(await lanes.at(-1)?.statements()))
@@ -117,4 +119,4 @@ for (const name of names) {
     if (cached) bars.push({ title: APPLICATIONS[name].title, processes, share: cached.serverMs / plain.serverMs })
   }
 }
-if (flags.chart) writeFileSync(flags.chart, chartOf(bars))
+if (flags.chart) writeFileSync(flags.chart, chartOf(bars, !flags['no-redis']))
