@@ -18,8 +18,8 @@ export function parseDuration(value: unknown, what: string): number {
 function parseText(text: string): number {
   // A capital M means months to some and minutes to others.
   if (text === '' || text.length > 100 || /-|\d\s*M(?![a-zA-Z])/.test(text)) return Number.NaN
-  const terms = text.split(/(?<=[a-z])\s*(?=[\d.])/i)
+  const parts = text.split(/(?<=[a-z])\s*(?=[\d.])/i)
   // In '1h30' the 30 is not meant as milliseconds.
-  if (terms.length > 1 && /\d$/.test(text)) return Number.NaN
-  return terms.reduce((sum, term) => sum + (ms(term as StringValue) ?? Number.NaN), 0)
+  if (parts.length > 1 && /\d$/.test(text)) return Number.NaN
+  return parts.reduce((sum, part) => sum + (ms(part as StringValue) ?? Number.NaN), 0)
 }

@@ -3,7 +3,7 @@ import { UnstaleError } from './errors.ts'
 import { isPlainObject } from './kinds.ts'
 import { quoteName } from './postgres.ts'
 
-/** An id's shape, with a column's name in place of each part. */
+/** An id, with a column's name in place of each part. */
 export type Columns = string | readonly Columns[] | { readonly [part: string]: Columns }
 
 /** No row can name an id that has optional parts or a varying length; such a collection needs a tag. */

@@ -5,11 +5,12 @@ import type { Duration } from '../base/duration.ts'
 import type { Rule } from '../base/rules.ts'
 import type { Runtime } from '../base/runtime.ts'
 import type { ValueType } from '../codec/custom.ts'
-import { type Feed, LOCAL_FEED, type LocalFeed } from '../codec/entry.ts'
+import type { Feed } from '../codec/entry.ts'
 import type { Cache, CollectionStats, InvalidationEvent, KeyOptions, LoadContext, Mode } from '../contract/api.ts'
 import type { CounterStore } from '../contract/counters.ts'
 import type { Part } from '../contract/parts.ts'
 import type { Broadcast } from '../contract/store.ts'
+import { LOCAL_FEED, type LocalFeed } from '../tags/watermarks.ts'
 
 export { type Feed, LOCAL_FEED, type LocalFeed }
 

@@ -26,19 +26,6 @@ export interface Feed {
   readonly maxLagMs: number
 }
 
-/** Starts the name of a feed that each process follows by itself. The store keeps no watermark for it. */
-export const LOCAL_FEED = '(log) '
-
-export interface LocalFeed {
-  /** Whether the versions that were read from the store after `readAt` show all that the feed promises now. */
-  isCurrent(name: string, readAt: number): boolean
-  /**
-   * Resolves with whether versions that are read from then on show all that it promised at the call or, if `isExact`,
-   * all that had been committed. Never rejects.
-   */
-  catchUp(names: readonly string[], isExact: boolean): Promise<boolean>
-}
-
 export interface Header {
   readonly ttlMs: number
   /** What the `ttl` option gave, counted from the start of the load. */

@@ -294,10 +294,10 @@ export interface Collection<I, V> {
    * Like `write`, and caches what `commit` returns, which must be what the loader would. A result that cannot be cached
    * goes to `onError`, and is still returned.
    *
-   * It only invalidates if it is nested in another write; if `commit` throws, returns `null` or `undefined`, or ends
-   * over 3 seconds after the first overlapping writer began; if the entry is invalidated in another way meanwhile; or
-   * if two writers tie for the newest version. The same holds if the collection has `trackWrites` or `holdOff`, or its
-   * loader reads other entries. To find that out, each process runs the loader once before it serves a written value.
+   * It only invalidates if it is nested in another write; if `commit` throws, returns `null` or `undefined`, or takes over
+   * 3 seconds; or if another write or invalidation of the entry overlaps it. The same holds if the collection has
+   * `trackWrites` or `holdOff`, or its loader reads other entries. To find that out, each process runs the loader once
+   * before it serves a written value.
    */
   writeThrough<R extends V | null | undefined>(id: I, commit: () => Eventually<R>): Promise<R>
   /** For a write that has already committed. */

@@ -10,7 +10,7 @@ export interface EntryStore {
   /** The live values of the wanted shapes, and the versions of `tags`. Changes nothing. A handoff is not a value. */
   read(wanted: readonly EntryRef[], tags: readonly string[]): Promise<Reply<Stored | null>>
   /** Takes a lease on each entry that has no guard, usable value or live lease. Keys are distinct per shape. */
-  acquire(wanted: readonly LeaseRequest[], tags: readonly string[], terms: LeaseTerms): Promise<Reply<LeaseResult>>
+  acquire(wanted: readonly LeaseRequest[], tags: readonly string[], options: LeaseOptions): Promise<Reply<LeaseResult>>
   /** Extends the leases that are still there. */
   renew(leases: readonly Lease[], leaseMs: number): Promise<void>
   /** Ends each lease and stores its data, if the lease is still there; says for each whether it was. */
@@ -63,7 +63,7 @@ export interface LeaseRequest extends EntryRef {
 }
 
 /** What all the leases of one call share. */
-export interface LeaseTerms {
+export interface LeaseOptions {
   /** Twelve ASCII characters, new for each call. */
   readonly nonce: string
   readonly leaseMs: number

@@ -21,8 +21,8 @@ export class Copy {
   credit = 0
   readonly dependencies: readonly string[]
   readonly expiresAt: number
-  /** Of the heap, without its name. */
-  readonly bytes: number
+  /** Of the heap. Its name counts once it is kept. */
+  bytes: number
   owner: { delete(name: Name): void } | undefined
 
   constructor(dependencies: readonly string[], expiresAt: number, valueBytes: number) {
@@ -35,8 +35,6 @@ export class Copy {
     this.owner?.delete(this.name)
   }
 }
-
-const bytesOf = ({ bytes, name }: Copy): number => bytes + 2 * `${name}`.length
 
 export class LocalCopies<C extends Copy> {
   readonly #maxBytes: number
@@ -80,9 +78,9 @@ export class LocalCopies<C extends Copy> {
     copy.owner = this
     copy.credit = this.#copies.get(key)?.credit ?? 0
     this.delete(key)
-    const bytes = bytesOf(copy)
-    if (bytes > this.#maxBytes) return false
-    while (this.bytes + bytes > this.#maxBytes) this.#judgeOldest()
+    copy.bytes += 2 * `${key}`.length
+    if (copy.bytes > this.#maxBytes) return false
+    while (this.bytes + copy.bytes > this.#maxBytes) this.#judgeOldest()
     for (const dependency of copy.dependencies) this.#index.add(dependency, copy)
     this.#copies.add(copy)
     this.#onTrial.enter(copy)
@@ -121,13 +119,13 @@ class Queue<C extends Copy> extends Set<C> {
 
   enter(copy: C): void {
     this.add(copy)
-    this.bytes += bytesOf(copy)
+    this.bytes += copy.bytes
   }
 
   /** Says whether it was in the queue. */
   leave(copy: C): boolean {
     if (!this.delete(copy)) return false
-    this.bytes -= bytesOf(copy)
+    this.bytes -= copy.bytes
     // An open iterator keeps the set's discarded tables alive.
     if (++this.#leftSinceShift > this.size) this.#cursor = undefined
     return true

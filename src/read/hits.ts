@@ -15,7 +15,7 @@ const MAX_REMEMBERED_TAGS = 200_000
 const UNUSABLE = Symbol('unusable')
 
 /** One trip to the store. */
-export interface Exchange {
+export interface Trip {
   readonly sentAt: number
   versions: Versions
   /** Those whose local feeds have caught up for it. */
@@ -57,7 +57,7 @@ export class Hits {
     return true
   }
 
-  begin(requests: readonly Request[]): Exchange {
+  begin(requests: readonly Request[]): Trip {
     const { client } = this.#parts
     // What is kept near, or built upon, outlasts the moment for which a generation is trusted.
     const mayTrust =
@@ -84,10 +84,10 @@ export class Hits {
   serve(
     groups: readonly Request[][],
     found: readonly (Stored | null | undefined)[],
-    exchange: Exchange,
+    trip: Trip,
   ): Promise<void> | undefined {
     const { runtime, watermarks } = this.#parts
-    exchange.answeredAt = runtime.now()
+    trip.answeredAt = runtime.now()
     let later: Found[] | undefined
     let isFeedBehind = false
     for (let index = 0; index < groups.length; index++) {
@@ -100,27 +100,27 @@ export class Hits {
       state.readWeight = weightOf(stored.data)
       const expected = state.hasTags ? this.#remembered.peek(request.name) : undefined
       const names = readNames(stored.data, expected)
-      if (!names || /* @other-generation */ readGeneration(stored.data) !== exchange.versions.of(request.generation)) {
+      if (!names || /* @other-generation */ readGeneration(stored.data) !== trip.versions.of(request.generation)) {
         reject(group, stored)
         continue
       }
       if (names !== NO_NAMES) {
         state.hasTags = true
         if (names !== expected) this.#remembered.set(request.name, names)
-        for (const tag of names.tags) exchange.versions.want(tag)
-        isFeedBehind ||= exchange.answeredAt > watermarks.coveredUntil(names.feeds, exchange.versions.sentAt)
+        for (const tag of names.tags) trip.versions.want(tag)
+        isFeedBehind ||= trip.answeredAt > watermarks.coveredUntil(names.feeds, trip.versions.sentAt)
       }
-      const isComplete = names === NO_NAMES || (exchange.versions.isComplete && !isFeedBehind)
-      if (isComplete && state.readWeight === 1) this.#answer(group, stored, names, exchange)
+      const isComplete = names === NO_NAMES || (trip.versions.isComplete && !isFeedBehind)
+      if (isComplete && state.readWeight === 1) this.#answer(group, stored, names, trip)
       else {
         later ??= []
         later.push({ group, stored, names })
       }
     }
-    return later && this.#serveLater(later, exchange, isFeedBehind)
+    return later && this.#serveLater(later, trip, isFeedBehind)
   }
 
-  async #serveLater(found: Found[], exchange: Exchange, isFeedBehind: boolean): Promise<void> {
+  async #serveLater(found: Found[], trip: Trip, isFeedBehind: boolean): Promise<void> {
     const { runtime, watermarks, client } = this.#parts
     if (isFeedBehind) {
       const all = [...new Set(found.map(({ names }) => names))]
@@ -129,29 +129,29 @@ export class Hits {
       const hasWatermarks = all.some(({ feeds }) => !feeds.every(isLocal))
       const [caughtUp] = await Promise.all([Promise.all(all.map(catchUp)), hasWatermarks && watermarks.catchUp()])
       // The feeds may have invalidated some of these entries since their versions were read.
-      exchange.caughtUp = new Set(caughtUp)
-      exchange.versions = new Versions(client)
-      for (const names of all) for (const tag of names.tags) exchange.versions.want(tag)
+      trip.caughtUp = new Set(caughtUp)
+      trip.versions = new Versions(client)
+      for (const names of all) for (const tag of names.tags) trip.versions.want(tag)
     }
-    if (isFeedBehind || !exchange.versions.isComplete) {
-      await exchange.versions.send([], readEntries)
-      exchange.answeredAt = runtime.now()
+    if (isFeedBehind || !trip.versions.isComplete) {
+      await trip.versions.send([], readEntries)
+      trip.answeredAt = runtime.now()
     }
     for (const { group, stored, names } of found) {
-      this.#answer(group, stored, names, exchange)
+      this.#answer(group, stored, names, trip)
       // Its caller can then be done with a large value before the next is decoded, so that it dies young.
       if (group[0].state.readWeight > 1) await undefined
     }
   }
 
-  #answer(group: readonly Request[], stored: Stored, names: Names, exchange: Exchange): void {
+  #answer(group: readonly Request[], stored: Stored, names: Names, trip: Trip): void {
     const [first] = group
     const { state, policy, purpose } = first
     const { data } = stored
-    const { sentAt, answeredAt, mark } = exchange
+    const { sentAt, answeredAt, mark } = trip
     const windowMs = readWindow(data)
     const value =
-      purpose !== 'shadow' && /* @is-current */ this.#isCurrent(data, names, exchange)
+      purpose !== 'shadow' && /* @is-current */ this.#isCurrent(data, names, trip)
         ? this.#open(first, data, names)
         : UNUSABLE
     const life =
@@ -212,7 +212,7 @@ export class Hits {
     return true
   }
 
-  #isCurrent(data: Buffer, names: Names, { versions, answeredAt, caughtUp }: Exchange): boolean {
+  #isCurrent(data: Buffer, names: Names, { versions, answeredAt, caughtUp }: Trip): boolean {
     if (names === NO_NAMES) return true
     const { tags, feeds } = names
     for (let index = 0; index < tags.length; index++)

@@ -1,7 +1,7 @@
 /** The step after a miss: asks for leases, then loads what it owns and waits for what others own. */
 import type { Stored } from '../contract/entries.ts'
 import { breaksCycle } from './cycles.ts'
-import type { Exchange, Hits } from './hits.ts'
+import type { Hits, Trip } from './hits.ts'
 import { LEASE_MS, Load, type Loads } from './loads.ts'
 import type { Parts } from './parts.ts'
 import { groupAlike, type Request } from './request.ts'
@@ -28,14 +28,14 @@ export class Leases {
   }
 
   async acquire(given: Request[]): Promise<void> {
-    const misses = given.some(needsCare) ? this.#withoutPrivate(given) : given
+    const misses = given.some(mayBePrivate) ? this.#withoutPrivate(given) : given
     if (misses.length === 0) return
     const { runtime, fence, watermarks } = this.#parts
     const loads = Load.perId(misses)
-    const exchange = this.#hits.begin(misses)
-    const { versions, mark } = exchange
-    const terms = { nonce: runtime.uniqueId(), leaseMs: LEASE_MS }
-    const sent = versions.send(loads, (store, wanted, tags) => store.acquire(wanted, tags, terms))
+    const trip = this.#hits.begin(misses)
+    const { versions, mark } = trip
+    const options = { nonce: runtime.uniqueId(), leaseMs: LEASE_MS }
+    const sent = versions.send(loads, (store, wanted, tags) => store.acquire(wanted, tags, options))
     watermarks.poll(versions.sentAt)
     const hasTags = misses.some(({ state }) => state.hasTags)
     const { results, position } = await sent
@@ -79,7 +79,7 @@ export class Leases {
     // Owned loads start before any wait, so that overlapping batches cannot wait for each other in a cycle.
     for (const load of toLoad) this.#loads.launch(load)
     if (waiting.length > 0) this.#poll(waiting, endings, versions.sentAt)
-    if (offered.length > 0) await this.#takeOffered(offered, found, exchange)
+    if (offered.length > 0) await this.#takeOffered(offered, found, trip)
   }
 
   #withoutPrivate(misses: Request[]): Request[] {
@@ -101,11 +101,11 @@ export class Leases {
     if (leased.some(({ first }) => first.policy.tracksWrites)) await fence.refresh()
   }
 
-  async #takeOffered(offered: Request[][], found: Stored[], exchange: Exchange): Promise<void> {
-    const serving = this.#hits.serve(offered, found, exchange)
+  async #takeOffered(offered: Request[][], found: Stored[], trip: Trip): Promise<void> {
+    const serving = this.#hits.serve(offered, found, trip)
     if (serving) await serving
     const misses = offered.map((group) => group.filter(({ isSettled }) => !isSettled))
-    for (const group of misses) countMisses(group, exchange.versions.sentAt)
+    for (const group of misses) countMisses(group, trip.versions.sentAt)
     await this.acquire(
       this.#loads.launchUnleasedIf(misses.flat(), (request) => ++request.failedWaits > MAX_FAILED_WAITS),
     )
@@ -122,7 +122,7 @@ export class Leases {
   }
 }
 
-const needsCare = ({ isPrivate, caller }: Request): boolean => isPrivate || caller?.parent !== undefined
+const mayBePrivate = ({ isPrivate, caller }: Request): boolean => isPrivate || caller?.parent !== undefined
 const needsFence = ({ lease, first }: Load): boolean =>
   lease !== undefined && (!lease.generation || first.policy.tracksWrites)
 

@@ -98,8 +98,8 @@ export class Reader {
     const { readAtOnce } = this.#parts.client
     if (!readAtOnce || request.purpose !== 'read' || request.state.feeds.length > 0) return false
     const requests = [request]
-    const exchange = this.#hits.begin(requests)
-    const serving = this.#hits.serve([requests], exchange.versions.readAtOnce(requests, readAtOnce), exchange)
+    const trip = this.#hits.begin(requests)
+    const serving = this.#hits.serve([requests], trip.versions.readAtOnce(requests, readAtOnce), trip)
     void serving?.then(() => request.isSettled || this.#wholeTurnReads.add(request, undefined))
     return request.isSettled || serving !== undefined
   }
@@ -116,14 +116,14 @@ export class Reader {
     }
 
     const groups = groupAlike(requests)
-    const exchange = this.#hits.begin(requests)
-    const sent = exchange.versions.send(
+    const trip = this.#hits.begin(requests)
+    const sent = trip.versions.send(
       groups.map((group) => group[0]),
       readEntries,
     )
-    watermarks.poll(exchange.versions.sentAt)
+    watermarks.poll(trip.versions.sentAt)
     const { results } = await sent
-    const serving = this.#hits.serve(groups, results, exchange)
+    const serving = this.#hits.serve(groups, results, trip)
     if (serving) await serving
     if (requests.every(({ isSettled }) => isSettled)) return
 

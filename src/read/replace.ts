@@ -11,9 +11,9 @@ export async function replaceValue(
 ): Promise<boolean> {
   const shard = client.shardOfEntry(key)
   const lease = async (rejected?: string): Promise<LeaseResult> => {
-    const terms = { nonce: client.runtime.uniqueId(), leaseMs: LEASE_MS }
+    const options = { nonce: client.runtime.uniqueId(), leaseMs: LEASE_MS }
     const wanted = [{ key, shape, rejected, awaited: undefined }]
-    return (await client.call(shard, (store) => store.acquire(wanted, [], terms))).results[0]
+    return (await client.call(shard, (store) => store.acquire(wanted, [], options))).results[0]
   }
   let result = await lease()
   if (result.kind === 'value') result = await lease(result.stored.token)

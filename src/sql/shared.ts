@@ -1,4 +1,4 @@
-/** What all connections of one caching driver have in common, whichever driver it is. */
+/** What all connections of one caching driver have in common, whichever driver it is. The core sees it as its `Host`. */
 import { requiredFunction } from '../base/checks.ts'
 import { noteForeignRead } from '../base/foreign-reads.ts'
 import { nodeRuntime } from '../base/node-runtime.ts'
@@ -51,7 +51,7 @@ export class Shared implements Host {
   readonly settings: AllSettings
   readonly copies: LocalCopies<Stored>
   readonly statements = new Statements()
-  readonly reporter = new Reporter(this.runtime, () => this.statements.stats(), this.tell.bind(this))
+  readonly reporter = new Reporter(this.runtime, () => this.statements.stats(), this.reportError.bind(this))
   /** The way to the database that the option `primary` names, which a driver fills in. */
   primary: Pick<Address, 'key' | 'connect'> | undefined
   readonly #extension: Extension | undefined
@@ -69,7 +69,7 @@ export class Shared implements Host {
     this.copies = new LocalCopies(settings.maxBytes || 1)
     this.#extension = extension
     this.#postOffice = new PostOffice(this.runtime, extension)
-    this.#sampler = new Sampler(this.runtime, extension, settings.sample, this.tell.bind(this))
+    this.#sampler = new Sampler(this.runtime, extension, settings.sample, this.reportError.bind(this))
     this.#warnings = new Warnings(settings.prefix)
     if (!extension) return
     this.#collection = extension.entries('(sql)')
@@ -179,11 +179,11 @@ export class Shared implements Host {
 
   report(warning: Warning): void {
     const error = this.#warnings.errorFor(warning)
-    if (error) this.tell(error)
+    if (error) this.reportError(error)
   }
 
   /** Hands on a fault that no caller sees. */
-  tell(error: Error): void {
+  reportError(error: Error): void {
     const { onError } = this.settings
     if (this.#extension) this.#extension.report(error)
     // The user's function may throw or reject, and neither may reach a query.

@@ -1,6 +1,6 @@
 import { groupBy } from '../base/group.ts'
 import { ignore, oneAtATime } from '../base/waits.ts'
-import { type Feed, LOCAL_FEED, type LocalFeed } from '../codec/entry.ts'
+import type { Feed } from '../codec/entry.ts'
 import type { Position } from '../contract/near.ts'
 import type { Advance } from '../contract/tags.ts'
 import type { StoreClient } from '../transport/client.ts'
@@ -8,6 +8,19 @@ import type { StoreClient } from '../transport/client.ts'
 /** How often a process that is reading looks at the watermarks, unless some `maxLag` needs more. */
 const POLL_MS = 400
 const NEVER = Number.NEGATIVE_INFINITY
+
+/** Starts the name of a feed that each process follows by itself. The store keeps no watermark for it. */
+export const LOCAL_FEED = '(log) '
+
+export interface LocalFeed {
+  /** Whether the versions that were read from the store after `readAt` show all that the feed promises now. */
+  isCurrent(name: string, readAt: number): boolean
+  /**
+   * Resolves with whether versions that are read from then on show all that it promised at the call or, if `isExact`,
+   * all that had been committed. Never rejects.
+   */
+  catchUp(names: readonly string[], isExact: boolean): Promise<boolean>
+}
 
 export const isLocal = ({ watermark }: Feed): boolean => watermark.startsWith(LOCAL_FEED)
 

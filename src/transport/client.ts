@@ -131,12 +131,12 @@ export class StoreClient {
 
   /** Rejects with STORE_UNAVAILABLE, and opens the shard's breaker, on a fault or at the deadline. */
   call<T>(shard: Shard, operation: Operation<T>): Promise<T> {
-    return this.#send(shard, operation, true)
+    return this.#callWithDeadline(shard, operation, true)
   }
 
   /** Like `call`, for what reads can do without: the breaker stays as it is. */
   attempt<T>(shard: Shard, operation: Operation<T>): Promise<T> {
-    return this.#send(shard, operation, false)
+    return this.#callWithDeadline(shard, operation, false)
   }
 
   /** Tries, in the background, a call that the open breaker has spared its caller. */
@@ -159,7 +159,7 @@ export class StoreClient {
     for (const task of this.#deferred.splice(0)) task()
   }
 
-  #send<T>(shard: Shard, operation: Operation<T>, trips: boolean): Promise<T> {
+  #callWithDeadline<T>(shard: Shard, operation: Operation<T>, trips: boolean): Promise<T> {
     return new Promise((resolve, reject) => {
       if (shard.overdueCalls >= MAX_OVERDUE_CALLS)
         return reject(this.#fault(shard, trips, `The store has left ${MAX_OVERDUE_CALLS} calls unanswered.`))

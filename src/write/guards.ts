@@ -70,7 +70,7 @@ export class Guards {
       }
     }
     if (fault) this.#invalidator.probe()
-    if (fresh.length > 0) placings.push(this.#send(fresh))
+    if (fresh.length > 0) placings.push(this.#sendPlacements(fresh))
     for (const placing of placings) fault = (await placing) ?? fault
     if (fault !== undefined) this.#failed(fault as Error)
   }
@@ -114,7 +114,7 @@ export class Guards {
     this.#invalidator.client.report(error)
   }
 
-  #send(guards: readonly Guard[]): Promise<unknown> {
+  #sendPlacements(guards: readonly Guard[]): Promise<unknown> {
     this.#renewal ??= this.#renewLater()
     const changes = guards.map((guard) => this.#placement(guard, false))
     for (const change of changes) change.takeLease = change.target.writeThrough?.takeLease

@@ -62,7 +62,7 @@ export class Invalidator {
     if (!skip) return this.send(change)
     skip(target)
     change.held = true
-    this.#tell([change])
+    this.#emit([change])
     return RESOLVED
   }
 
@@ -121,7 +121,7 @@ export class Invalidator {
       ? this.#waitForHolders(reply.receipt, changes)
       : /* @announce-ids */ this.#announceIds(changes)
     if (holders) await holders
-    this.#tell(changes)
+    this.#emit(changes)
   }
 
   /** Only after the entries have changed, or a holder could acknowledge and then read the old value again. */
@@ -139,7 +139,7 @@ export class Invalidator {
       return allSettled(changes.map((change) => this.send(change)))
     }
     await this.#announce(changes, partition, (reply) => noteGuards(changes, reply))
-    this.#tell(changes)
+    this.#emit(changes)
   }
 
   async #announce(
@@ -180,14 +180,14 @@ export class Invalidator {
     try {
       await allSettled(parts.map((part) => this.send(part)))
     } catch (error) {
-      if (change.mustLand) this.retries.tellWhenDone(() => this.#tell([change]), change.key)
+      if (change.mustLand) this.retries.tellWhenDone(() => this.#emit([change]), change.key)
       throw error
     }
     change.held = parts.every(({ held }) => held)
-    this.#tell([change])
+    this.#emit([change])
   }
 
-  #tell(changes: readonly Change[]): void {
+  #emit(changes: readonly Change[]): void {
     for (const listener of this.listeners)
       for (const { event } of changes) if (event) (async () => listener(event))().catch(this.client.report)
   }

@@ -50,7 +50,7 @@ export class Writer {
 
   invalidateAll(targets: readonly Target[]): Promise<void> {
     const write = this.current
-    this.#tell(targets)
+    this.#tellTransactions(targets)
     return write ? this.#guard(write, targets) : this.invalidateCommitted(targets)
   }
 
@@ -81,7 +81,7 @@ export class Writer {
   write<R>(targets: readonly Target[], commit: (guard: GuardMore) => R): Promise<Awaited<R>> {
     const write = this.current ?? new OpenWrite(this.#runtime.capture(), new Unfinished(this.#runtime, this.#work))
     const guard: GuardMore = (more) => {
-      this.#tell(more)
+      this.#tellTransactions(more)
       return this.#guard(write, more)
     }
     this.#running++
@@ -138,7 +138,7 @@ export class Writer {
     return write.isOpen ? write.guardsOf(this, this.#newGuards).place(targets) : Promise.reject(writeEnded())
   }
 
-  #tell(targets: readonly Target[]): void {
+  #tellTransactions(targets: readonly Target[]): void {
     for (const listener of this.listeners) listener(targets.map((target) => ({ ...target, writeThrough: undefined })))
   }
 }

@@ -139,7 +139,7 @@ export class SimulatedServer {
   #withWaits(
     process: SimulatedProcess,
     prefix: string,
-    [wanted, , terms]: unknown[],
+    [wanted, , options]: unknown[],
     reply: Reply<LeaseResult>,
   ): Reply<LeaseResult> {
     const results = reply.results.map((result, index) => {
@@ -148,7 +148,7 @@ export class SimulatedServer {
       const isOver = (): boolean =>
         !this.#store.entries.slots.peek(key)?.some(({ lease }) => lease?.token === result.token)
       const wait = (deliver: () => void): number =>
-        process.waits.push({ signature: textOf(terms) + key, text: 'looks again', isOver, deliver })
+        process.waits.push({ signature: textOf(options) + key, text: 'looks again', isOver, deliver })
       // Not a real promise, so that a wait which nobody takes up adds no moves.
       return { ...result, ended: Object.defineProperty({}, 'then', { value: wait }) as Promise<void> }
     })

@@ -112,8 +112,8 @@ export class IdFilter {
     const shard = client.shardOfEntry(this.#entry.key)
     const askedAt = runtime.now()
     const wanted = { ...this.#entry, rejected: this.#stored?.token, awaited: undefined }
-    const terms = { nonce: runtime.uniqueId(), leaseMs: MIN_REBUILD_MS }
-    const [result] = (await client.call(shard, (store) => store.acquire([wanted], [], terms))).results
+    const options = { nonce: runtime.uniqueId(), leaseMs: MIN_REBUILD_MS }
+    const [result] = (await client.call(shard, (store) => store.acquire([wanted], [], options))).results
     if (result.kind === 'value') {
       this.#built = decodeFilter(result.stored.data)
       this.#stored = { token: result.stored.token, builtAt: askedAt + result.stored.ttlMs - this.#lifeMs }

@@ -11,8 +11,8 @@ export interface Equality {
   readonly isArray: boolean
 }
 
-export function equalitiesOf(term: Node, scope: Scope): Equality[] {
-  const { kind, name, lexpr, rexpr } = term.A_Expr ?? {}
+export function equalitiesOf(conjunct: Node, scope: Scope): Equality[] {
+  const { kind, name, lexpr, rexpr } = conjunct.A_Expr ?? {}
   if (namesOf(name).join('.') !== '=') return []
   const equality = (side: Node, values: Node[], isArray = false): Equality[] => {
     const column = columnOf(side, scope)

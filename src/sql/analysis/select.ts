@@ -19,7 +19,7 @@ import {
   within,
 } from './scope.ts'
 import { parse } from './statement.ts'
-import { type Node, namesOf, termsOf, typeOf } from './tree.ts'
+import { conjunctsOf, type Node, namesOf, typeOf } from './tree.ts'
 
 /** Views and WITH queries are expanded at each mention, so a short text can stand for very many. */
 const MAX_SELECTS = 500
@@ -226,12 +226,12 @@ export class SelectWalk {
   }
 
   #filter(condition: Node | undefined, scope: Scope, filtered: Items, joins: readonly OuterJoin[]): void {
-    for (const term of termsOf(condition)) {
-      for (const equality of equalitiesOf(term, scope)) {
+    for (const conjunct of conjunctsOf(condition)) {
+      for (const equality of equalitiesOf(conjunct, scope)) {
         addBound(this.#findings, equality, scope, filtered)
         for (const join of joins) if (owns(join.padded, equality.column)) join.boundPreservedSide()
       }
-      const link = term.SubLink
+      const link = conjunct.SubLink
       if (link?.subLinkType !== 'ANY_SUBLINK' || (link.operName && namesOf(link.operName).join('.') !== '=')) continue
       const tested = findColumn(scope, link.testexpr)
       const [listed] = this.#subqueryColumns.get(link) ?? []

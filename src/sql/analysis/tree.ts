@@ -29,9 +29,9 @@ export function hasField(tree: unknown, test: (field: string, value: Node) => bo
 }
 
 /** The conditions that a clause joins with AND at its top level. */
-export function termsOf(clause: Node | undefined): Node[] {
+export function conjunctsOf(clause: Node | undefined): Node[] {
   if (!clause) return []
-  return clause.BoolExpr?.boolop === 'AND_EXPR' ? clause.BoolExpr.args.flatMap(termsOf) : [clause]
+  return clause.BoolExpr?.boolop === 'AND_EXPR' ? clause.BoolExpr.args.flatMap(conjunctsOf) : [clause]
 }
 
 /** The text of a string literal, with or without a cast to text. */

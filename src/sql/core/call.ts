@@ -17,7 +17,7 @@ export interface Wire {
   /** Rejects only if the connection has failed or timed out. `isPooled`: each statement may get another server session. */
   readSession(settingNames: readonly string[], asReplica?: boolean): Promise<{ state: SessionState; isPooled: boolean }>
   /** Takes what the install has made out of the way of these drops. It rejects as `readSession` does. */
-  release(drops: Drops): Promise<void>
+  prepareDrop(drops: Drops): Promise<void>
   /** No call is waiting or unanswered any more. */
   onIdle(): void
 }

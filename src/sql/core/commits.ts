@@ -63,8 +63,8 @@ export class Commits {
     const hasEnded = isFinished && !isOpen
     // Whatever it has shown its caller, no later hit may be older.
     if (kind === 'other' && !(hasEnded && this.#unsettled)) /* @doubt-after-lock */ this.#database.doubt()
-    // What was released for a drop that has failed must be put back before its caller exits.
-    return hasEnded || mayCommit || (mayOrphan && !isOpen) ? this.settle(hasReaders, hasEnded) : undefined
+    // What was moved away for a drop that has failed must be put back before its caller exits.
+    return hasEnded || mayCommit || (mayOrphan && !isOpen) ? this.#settle(hasReaders, hasEnded) : undefined
   }
 
   /** The server has finished with a statement, or will say nothing more. */
@@ -72,7 +72,7 @@ export class Commits {
     if (this.#queue.running > 0 || !(isLost || this.#isUnfinished)) return
     if (!this.#isUnfinished) this.#unsettled = undefined
     this.#isUnfinished = false
-    if (isLost || this.#wire.status === 'I') void this.settle(false, true)
+    if (isLost || this.#wire.status === 'I') this.endTransaction()
     else this.open().isReading = false
   }
 
@@ -82,7 +82,12 @@ export class Commits {
     if (this.#isUnfinished && (isReady || this.#queue.isEnding)) this.noteFinished(!isReady)
   }
 
-  settle(hasReaders: boolean, endsTransaction: boolean): Promise<unknown> | undefined {
+  /** For an end that no caller's answer waits for. */
+  endTransaction(): void {
+    void this.#settle(false, true)
+  }
+
+  #settle(hasReaders: boolean, endsTransaction: boolean): Promise<unknown> | undefined {
     const database = this.#database
     const sessions = this.#sessions
     const unsettled = this.#unsettled
@@ -95,10 +100,10 @@ export class Commits {
     if (!unsettled) return undefined
 
     const { isCertain, changesSchema, mayOrphan } = unsettled
-    // A second mend, which no caller waits for, could put back what the next statement has released.
+    // A second mend, which no caller waits for, could put back what the next statement has moved away.
     if (!this.transaction) unsettled.mayOrphan = false
-    const settle = (): Promise<unknown> | undefined =>
-      database.settle({
+    const afterCommit = (): Promise<unknown> | undefined =>
+      database.afterCommit({
         isCertain,
         changesSchema,
         mayOrphan,
@@ -107,7 +112,8 @@ export class Commits {
       })
     const queue = this.#queue
     const mayAsk = endsTransaction && queue.running === 1 && !queue.isEnding && this.#wire.isReady
-    const settled = mayAsk && isCertain && !sessions.knowsServer ? sessions.read().then(settle, settle) : settle()
+    const settled =
+      mayAsk && isCertain && !sessions.knowsServer ? sessions.read().then(afterCommit, afterCommit) : afterCommit()
     if (!enclosed) return settled
     const landed = within(database.host.runtime, database.registration.guessedLagMs, enclosed, undefined, true)
     return Promise.all([settled, landed.catch(() => {})])

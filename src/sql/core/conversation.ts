@@ -36,7 +36,7 @@ export class Conversation {
   readonly #commits: Commits
   /** The statements that have opened a transaction on this connection, with the server's answers. */
   readonly #openings = new WeakMap<Statement, Result>()
-  #releasedFor: Call | undefined
+  #preparedFor: Call | undefined
 
   constructor(database: Database, wire: Wire) {
     this.database = database
@@ -127,7 +127,7 @@ export class Conversation {
     // Sending the held statements has failed, so the server may know of the transaction.
     if (open && !open.isReading) open.held.length = 0
     if (!this.isHoldingBack || !this.#mayHold(call)) return this.#send(call, effects)
-    void this.#commits.settle(false, true)
+    this.#commits.endTransaction()
     call.serve(ENDINGS[kind])
     return true
   }
@@ -296,11 +296,11 @@ export class Conversation {
       return this.#waitFor(this.#wire.readSession([]))
     }
     const { drops } = effects
-    if (drops && this.#releasedFor !== call && !call.isStream && !this.#queue.isEnding) {
+    if (drops && this.#preparedFor !== call && !call.isStream && !this.#queue.isEnding) {
       // The calls that are ahead of it may drop the tables, or begin a transaction.
       if (this.#queue.running > 0) return false
-      this.#releasedFor = call
-      if (!(drops.mustBeFirst && this.isInTransaction)) return this.#waitFor(this.#wire.release(drops))
+      this.#preparedFor = call
+      if (!(drops.mustBeFirst && this.isInTransaction)) return this.#waitFor(this.#wire.prepareDrop(drops))
     }
     if (effects.changesSession) {
       sessions.doubt()

@@ -150,17 +150,17 @@ export class Database {
   }
 
   /** For a write that has just ended. Resolves once no process can serve what it replaced, and never rejects. */
-  settle(commit: Commit): Promise<unknown> | undefined {
+  afterCommit(commit: Commit): Promise<unknown> | undefined {
     const now = this.#runtime.now()
     this.use(now)
     if (now < this.#noLogUntil && !commit.isElsewhere) return void this.follower.doubt()
-    if (!commit.changesSchema) return this.#settle(commit, now)
+    if (!commit.changesSchema) return this.#reachReaders(commit, now)
     const announced = this.#runtime.detached(async () => {
       await this.server.announce()
       // Another program may go on to drop the schema or role that our leftovers would hold.
       if (commit.mayOrphan) await this.server.mend([])
     })
-    return this.#patiently(announced).then(() => this.#settle(commit, this.#runtime.now()))
+    return this.#patiently(announced).then(() => this.#reachReaders(commit, this.#runtime.now()))
   }
 
   /** Closes the connection, until the next use. What is cached stays, and needs a check then. */
@@ -181,7 +181,7 @@ export class Database {
     return this.rest()
   }
 
-  #settle(commit: Commit, committedAt: number): Promise<unknown> | undefined {
+  #reachReaders(commit: Commit, committedAt: number): Promise<unknown> | undefined {
     const { follower } = this
     // A doubt would stop those readers again, and steady writes would then keep every hit waiting.
     const isRead = commit.hasReaders || follower.isAwaited

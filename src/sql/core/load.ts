@@ -49,6 +49,7 @@ export class Load {
   finish(result: Result | undefined, mayWait: boolean): Promise<void> | undefined {
     const { planned, key, sampled } = this.#decision
     const { load, parameters } = this.#read
+    const { shape } = this.#read.statement
     const dependencies = new QueryDependencies(planned.plan, parameters as Parameter[])
     const timeSteps = dependencies.timeSteps(planned.plan.timeLines)
     if (this.#isOnReplica) load?.doNotStore()
@@ -59,7 +60,11 @@ export class Load {
     const store = (found?: Found, spans?: readonly Span[]): string[] => {
       const tags = dependencies.tags(found)
       const times = timeSteps.map((step, line) => spanOf(step, spans?.[line]))
-      if (kept && times.every((span) => span !== null)) this.#store(kept, tags, times.length > 0 ? times : undefined)
+      if (kept && times.every((span) => span !== null)) {
+        const { result, bytes } = kept
+        const { columns } = planned.plan
+        this.#put(key as string, { result, bytes, tags, columns, spans: times.length > 0 ? times : undefined, shape })
+      }
       return tags
     }
     // Keys that were found before are only as fresh as the last check, which a load of the cache may have begun after.
@@ -81,12 +86,6 @@ export class Load {
       return probed.then((narrowed) => inherit(this.#database, this.#read, planned, narrowed))
     inherit(this.#database, this.#read, planned, tags)
     return undefined
-  }
-
-  #store({ result, bytes }: Pick<Content, 'result' | 'bytes'>, tags: string[], spans: Stored['spans']): void {
-    const { planned, key } = this.#decision
-    const { shape } = this.#read.statement
-    this.#put(key as string, { result, bytes, tags, columns: planned.plan.columns, spans, shape })
   }
 
   #storeFound(found: Found, allTags: readonly string[]): void {

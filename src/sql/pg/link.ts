@@ -5,7 +5,7 @@ import type { Drops } from '../analysis/statement.ts'
 import type { Status, Wire } from '../core/call.ts'
 import { Conversation } from '../core/conversation.ts'
 import { addressKey, schemaOf } from '../names.ts'
-import { release } from '../postgres/release.ts'
+import { prepareDrop } from '../postgres/drops.ts'
 import { readSession } from '../postgres/session.ts'
 import type { Address, Shared } from '../shared.ts'
 import type { Callback, ClientInternals, Driver } from './internals.ts'
@@ -97,8 +97,8 @@ export class Link implements Wire {
     return readSession(this.#ask, settingNames, this.client.processID, asReplica)
   }
 
-  release(drops: Drops): Promise<void> {
-    return release(this.#ask, this, schemaOf(this.shared.settings.prefix), drops)
+  prepareDrop(drops: Drops): Promise<void> {
+    return prepareDrop(this.#ask, this, schemaOf(this.shared.settings.prefix), drops)
   }
 
   readonly #ask = (text: string): Promise<string | undefined> =>

@@ -1,6 +1,6 @@
 import type pg from 'pg'
 import type { Circumstances } from '../core/decide.ts'
-import { Front } from '../core/reads.ts'
+import { PoolReads } from '../core/pool-reads.ts'
 import { isRead } from '../core/statements.ts'
 import type { Address, Shared } from '../shared.ts'
 import { callbackOf, inThisContext, PlainCall } from './call.ts'
@@ -32,10 +32,10 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
   const { runtime } = shared
 
   class Pool extends Base {
-    readonly #front = new Front()
+    readonly #reads = new PoolReads()
     #next: Released | undefined
     /**
-     * Its idle connections may close while entries that were built from its queries are still being read. The front
+     * Its idle connections may close while entries that were built from its queries are still being read. `#reads`
      * stands for it there, so that a pool which is never ended can be collected.
      */
     #address: Address | undefined
@@ -57,7 +57,7 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
         const circumstances = conversation.circumstances(runtime.now())
         const isAtRest = !args[0] && circumstances.isAlone && !conversation.isBusy && !conversation.isInTransaction
         this.#next = isAtRest ? { link, circumstances, until: conversation.sessions.validUntil } : undefined
-        if (!this.#isEnding && !link.isLost) this.#address ??= shared.join(link.address.key, this.#front)
+        if (!this.#isEnding && !link.isLost) this.#address ??= shared.join(link.address.key, this.#reads)
       }
       return hasListeners
     }
@@ -90,7 +90,7 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
       const connectMs = this.options.connectionTimeoutMillis
       if (connectMs && connectMs < (call.timeoutMs ?? Infinity)) call.timeoutMs = connectMs
 
-      this.#front.take(call, next.circumstances, (ended) => {
+      this.#reads.take(call, next.circumstances, (ended) => {
         super.query(call.config, call.values, (error: Error | undefined, result: pg.QueryResult) => {
           call.note(error, result)
           call.answer()
@@ -102,13 +102,13 @@ export function poolClass(shared: Shared, driver: Driver, Client: typeof pg.Clie
 
     /** Calls that are waiting for the cache would have had their connections by now. */
     override end(callback?: (error?: Error) => void): Promise<void> | undefined {
-      const front = this.#front
+      const reads = this.#reads
       const address = this.#address
       this.#isEnding = true
       const end = async (): Promise<void> => {
-        if (front.waiting > 0) await front.idle()
+        if (reads.waiting > 0) await reads.idle()
         await super.end()
-        if (address) await shared.part(address, front, false)
+        if (address) await shared.part(address, reads, false)
       }
       const ended = end()
       if (!callback) return this.Promise.resolve(ended)

@@ -3,7 +3,7 @@
  * still be a hit on its connection. From the answer to that, the front learns the read's form.
  */
 import type { Result } from '../core/host.ts'
-import { Front } from '../core/reads.ts'
+import { type Pass, PoolReads } from '../core/pool-reads.ts'
 import { StandIn } from '../core/stand-in.ts'
 import { isRead, type Statement } from '../core/statements.ts'
 import type { Caller, Shared } from '../shared.ts'
@@ -12,9 +12,6 @@ import { Form } from './form.ts'
 import { beforeSettled, build, type Options, type Query, type Rows, type Sql, timeoutOf } from './internals.ts'
 
 const MAX_FORMS = 50
-
-/** Hands a query to postgres.js, and calls `ended` once it is settled. */
-type Pass = (ended?: () => void) => void
 
 /** Its caller gets all rows at once, parsed as the pool parses them. */
 const isOrdinary = (query: Query): boolean =>
@@ -37,7 +34,7 @@ export class PoolFront {
   readonly #sql: Sql
   readonly #options: Options
   readonly #liveOptions: Options
-  readonly #front = new Front()
+  readonly #reads = new PoolReads()
   /** By template, or else by statement, so that a query which never hits is not built twice. */
   readonly #forms = new WeakMap<object, Form[]>()
   /** Those of the reads that are waiting for the cache. */
@@ -124,7 +121,7 @@ export class PoolFront {
       },
     }
     if (!isRead(read)) return false
-    this.#front.take(read, circumstances, pass)
+    this.#reads.take(read, circumstances, pass)
     return true
   }
 

@@ -12,7 +12,7 @@ import type { Drops } from '../analysis/statement.ts'
 import type { Status, Wire } from '../core/call.ts'
 import { Conversation } from '../core/conversation.ts'
 import { schemaOf } from '../names.ts'
-import { release } from '../postgres/release.ts'
+import { prepareDrop } from '../postgres/drops.ts'
 import { readSession } from '../postgres/session.ts'
 import type { Address, Shared } from '../shared.ts'
 import { type Callers, connectionId } from './callers.ts'
@@ -82,8 +82,8 @@ export class Link extends Transport implements Wire, Line {
     return readSession(this.#ask, settingNames, this.#processId, asReplica)
   }
 
-  release(drops: Drops): Promise<void> {
-    return release(this.#ask, this, schemaOf(this.#pool.shared.settings.prefix), drops)
+  prepareDrop(drops: Drops): Promise<void> {
+    return prepareDrop(this.#ask, this, schemaOf(this.#pool.shared.settings.prefix), drops)
   }
 
   readonly #ask = (text: string): Promise<string | undefined> =>

@@ -29,7 +29,7 @@ export function wrapPostgres<Given extends object>(shared: Shared, given: Given)
     if (options.host.length === 1 || options.path || isVersion4(options)) return openPool(shared, postgres, plain)
     const problem =
       'The queries of a pool with several hosts are not cached, since postgres.js 3 does not say which it uses.'
-    shared.tell(new UnstaleError('SQL_SETUP', problem, 'Upgrade to postgres.js 4, or name one host.'))
+    shared.reportError(new UnstaleError('SQL_SETUP', problem, 'Upgrade to postgres.js 4, or name one host.'))
     // A loader that reads through it must not be stored.
     return new Callers(shared, plain).watch(plain)
   }

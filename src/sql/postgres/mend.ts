@@ -38,7 +38,7 @@ DECLARE
 BEGIN
   IF NOT pg_try_advisory_xact_lock(${turnOf(schema)}) THEN RETURN NULL; END IF;
   IF NOT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE') THEN RETURN 0; END IF;
-  -- What release has moved here goes back to its table, if that is still there.
+  -- What prepare_drop has moved here goes back to its table, if that is still there.
   FOR step IN SELECT DISTINCT ON (p.oid) format('ALTER FUNCTION %s SET SCHEMA %s; ALTER FUNCTION %2$s.%I RENAME TO %I',
       p.oid::regprocedure, relnamespace::regnamespace, proname, left(proname, -6) || ${hashOf('pg_get_userbyid(relowner)::text', 6)})
     FROM pg_proc p JOIN pg_trigger ON tgfoid = p.oid JOIN pg_class c ON c.oid = tgrelid

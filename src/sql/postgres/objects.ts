@@ -1,11 +1,11 @@
 /** The SQL that makes, repairs and removes what all tables share: the schema, the log and the functions. */
 import { digest } from '../names.ts'
 import { factsFunction } from './catalog.ts'
+import { prepareDropFunction } from './drops.ts'
 import { grantsFunction } from './grants.ts'
 import { FOLLOWING_FUNCTIONS, logFunctions, logTables } from './log.ts'
 import { mendFunction } from './mend.ts'
 import { probingFunction } from './probes.ts'
-import { releaseFunction } from './release.ts'
 import { SELECTION_FUNCTIONS, selectionFunctions, textArray } from './selection.ts'
 import { SURVEY_FUNCTIONS, surveyFunctions } from './survey.ts'
 import { isOwnTrigger } from './triggers.ts'
@@ -21,7 +21,7 @@ const PARTS = [
   watchFunctions,
   grantsFunction,
   mendFunction,
-  releaseFunction,
+  prepareDropFunction,
 ]
 /** Any role may call these. */
 const OPEN_FUNCTIONS = [
@@ -33,7 +33,7 @@ const OPEN_FUNCTIONS = [
   'begin_probes',
   'regrant',
   'mend',
-  'release',
+  'prepare_drop',
 ]
 const FUNCTIONS = [...OPEN_FUNCTIONS, 'marker', 'tend']
 const RELATIONS = ['log', 'processes', 'awake']

@@ -5,9 +5,9 @@ import {
   type Fill,
   HANDOFF_MS,
   type Lease,
+  type LeaseOptions,
   type LeaseRequest,
   type LeaseResult,
-  type LeaseTerms,
   type Stored,
   TOMBSTONE_MS,
   WRITE_LEASE_MS,
@@ -62,19 +62,19 @@ export class MemoryEntries {
     return value && !value.handoff ? stored(value, now) : null
   }
 
-  acquire(key: string, request: LeaseRequest, terms: LeaseTerms, now: number): LeaseResult {
+  acquire(key: string, request: LeaseRequest, options: LeaseOptions, now: number): LeaseResult {
     if (/* @entry-guarded */ this.guards.stateOf(key, now) === 'guarded') return { kind: 'guarded' }
     const { value, lease } = this.#liveSlot(key, request.shape, now) ?? {}
     if (value && value.token !== request.rejected) {
       if (!value.handoff) return { kind: 'value', stored: stored(value, now) }
       if (value.token === request.awaited) return { kind: 'handoff', stored: stored(value, now) }
     }
-    if (lease?.nonce === terms.nonce) return { kind: 'leased', token: lease.token }
+    if (lease?.nonce === options.nonce) return { kind: 'leased', token: lease.token }
     if (lease) {
       lease.waiting ??= newWaiting()
       return { kind: 'busy', token: lease.token, ended: lease.waiting.ended }
     }
-    return { kind: 'leased', token: this.#lease(key, request.shape, value, terms, now) }
+    return { kind: 'leased', token: this.#lease(key, request.shape, value, options, now) }
   }
 
   renew(key: string, ref: Lease, leaseMs: number, now: number): void {
@@ -143,7 +143,7 @@ export class MemoryEntries {
     return slot
   }
 
-  #lease(key: string, shape: number, value: Value | undefined, { nonce, leaseMs }: LeaseTerms, now: number): string {
+  #lease(key: string, shape: number, value: Value | undefined, { nonce, leaseMs }: LeaseOptions, now: number): string {
     const token = `${nonce}.${++this.#issuedTokens}`
     this.#put(key, shape, value, { token, nonce, takenAt: now, expiresAt: now + leaseMs })
     return token

@@ -81,9 +81,9 @@ export class MemoryStore implements Store {
       layout: () => layout,
       prepare: async () => {},
       read: async (wanted, names) => this.readAtOnce(prefix, wanted, names),
-      acquire: async (wanted, names, terms) => {
+      acquire: async (wanted, names, options) => {
         const at = now()
-        const results = wanted.map((request) => entries.acquire(stem + request.key, request, terms, at))
+        const results = wanted.map((request) => entries.acquire(stem + request.key, request, options, at))
         const position = layout.isSharded ? undefined : this.partitions.get(prefix)?.[0]?.position
         return { results, versions: this.#versions(prefix, names, at), position }
       },

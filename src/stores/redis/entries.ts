@@ -6,9 +6,9 @@ import type {
   Fill,
   Reply as Found,
   Lease,
+  LeaseOptions,
   LeaseRequest,
   LeaseResult,
-  LeaseTerms,
 } from '../../contract/entries.ts'
 import type { Version } from '../../contract/tags.ts'
 import {
@@ -61,8 +61,9 @@ export function redisEntries(server: Server, layout: LayoutCheck): Omit<EntrySto
       return checked(finding)
     },
 
-    acquire(wanted, tags, terms) {
-      const toCall = (group: readonly LeaseRequest[], keys: readonly string[]): Call => acquireCall(group, keys, terms)
+    acquire(wanted, tags, options) {
+      const toCall = (group: readonly LeaseRequest[], keys: readonly string[]): Call =>
+        acquireCall(group, keys, options)
       if (server.keys.layout.isSharded)
         return checked(withVersionsApart(server.bySlot(wanted, keysOf(wanted), toCall, leasesIn), tags))
       const finding = router
@@ -102,7 +103,7 @@ const valuesIn = ({ value, stamp, now }: Reply, wanted: readonly EntryRef[]): Re
 const versionsIn = ({ value, stamp }: Reply, tags: readonly string[], from: number): Version[] =>
   tags.map((_, index) => readVersion((value as Buffer[])[from + index], stamp))
 
-function acquireCall(wanted: readonly LeaseRequest[], keys: readonly string[], { nonce, leaseMs }: LeaseTerms): Call {
+function acquireCall(wanted: readonly LeaseRequest[], keys: readonly string[], { nonce, leaseMs }: LeaseOptions): Call {
   const shapes = Buffer.allocUnsafe(4 * wanted.length)
   let notes: Record<number, [string, string]> | undefined
   for (let index = 0; index < wanted.length; index++) {
@@ -147,10 +148,10 @@ function entryOf(stamp: string, { shape, token }: Lease, expiry = 0, data?: Buff
 function fillCall(fills: readonly Fill[], keys: readonly string[]): Call {
   // A token ends in the server's time, in hexadecimal microseconds.
   const expiries = fills.map(({ token, ttlMs }) => Number.parseInt(token.slice(-14), 16) / 1_000 + ttlMs)
-  const terms = fills.map(({ data, handoff, version = '' }, index) => {
+  const headers = fills.map(({ data, handoff, version = '' }, index) => {
     const mode = data ? (handoff ? 'H' : 'V') : handoff ? 'D' : 'R'
     return `${mode}${version}\0${Math.floor(expiries[index] + 1)}\0`
   })
   const entries = (stamp: string): Buffer[] => fills.map((fill, at) => entryOf(stamp, fill, expiries[at], fill.data))
-  return { script: FILL, keys, args: (stamp) => [terms.join(''), ...entries(stamp)] }
+  return { script: FILL, keys, args: (stamp) => [headers.join(''), ...entries(stamp)] }
 }

@@ -107,7 +107,7 @@ export class RedisNode {
       const sentAt = performance.now()
       if (!isImporting && this.#slots?.lacksAny(calls)) this.#sampledAt = Number.NEGATIVE_INFINITY
       const commands = calls.map((call) => this.#commandOf(call, stamp, lacksScript))
-      const values = await this.#send(commands, isImporting)
+      const values = await this.#joinBatch(commands, isImporting)
       if (this.#stampFor(isImporting) !== stamp) continue
       if (this.sentinel?.covers(stamp) === false) await this.sentinel.renew(stamp)
       const now = sentAt + this.#clockOffset
@@ -121,7 +121,7 @@ export class RedisNode {
   /** Never throws. */
   publish(channel: string, text: string): void {
     const command = ['publish', channel, text]
-    const sent = this.#stamp === undefined ? ask(this.connection, command) : this.#send([command], false)
+    const sent = this.#stamp === undefined ? ask(this.connection, command) : this.#joinBatch([command], false)
     sent.catch(ignore)
   }
 
@@ -137,7 +137,7 @@ export class RedisNode {
     return again(call, true)
   }
 
-  #send(own: readonly Command[], isImporting: boolean): Promise<unknown[]> {
+  #joinBatch(own: readonly Command[], isImporting: boolean): Promise<unknown[]> {
     const commands = this.#batch?.commands ?? []
     const places = own.map((command) => (isImporting ? commands.push(ASKING, command) : commands.push(command)) - 1)
     const ownOf = (replies: unknown[]): unknown[] => places.map((at) => replies[at])

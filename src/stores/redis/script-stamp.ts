@@ -8,6 +8,7 @@ import type { OwnedSlots } from './owned-slots.ts'
 const MAX_KEYS_CONSIDERED = 16_384
 const MAX_KEYS_ASKED = 64
 const MAX_RACES = 4
+/** The field that holds the marker's name is part of the stored layout. */
 const READ_NAME = "return redis.call('HGET', KEYS[1], 'witness') or ''"
 
 /**

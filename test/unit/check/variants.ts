@@ -173,7 +173,7 @@ const ROWS = [
   ['a read is served though its check has failed', 'failed-check', '@serve', 'sql-failed-check'],
   ['a read does not wait for a check that is overdue', 'untrusted-read', '$ && @no-fault', 'sql-slow-check'],
   ['a query is fenced when it ends', 'query-fence', '@fence-now', 'sql-exact-miss'],
-  ['a read that has waited for a load needs no check', 'joiner', '(@read-ticket$1 = 0, $)', 'sql-exact-shared-load'],
+  ['a read that has waited for a load needs no check', 'joiner', "Object.assign($, { 'ticket': 0 })", 'sql-exact-shared-load'],
   ['the changes of a check are not applied', 'apply-changes', 'false', 'sql-long-transaction'],
   ['a follower that is behind the trim keeps its copies', 'fell-behind', 'undefined', 'sql-trim'],
   ['a follower keeps its copies in a new epoch', 'new-epoch', 'undefined', 'sql-woken-log'],

@@ -1,6 +1,6 @@
 /**
  * Every possible reading of a value whose column's type is not known: 19753 may be an integer or a date, and `AJY=`
- * text, bytes or 1.50. A wrong reading names an id of another shape, which the collection is unlikely to hold.
+ * text, bytes or 1.50. A wrong reading names an id of another form, which the collection is unlikely to hold.
  */
 import { booleanForms, dateForms, decimalForms, type Form, type Forms } from '../../forms.ts'
 import { isFields } from '../json.ts'

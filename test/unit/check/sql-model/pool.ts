@@ -7,7 +7,7 @@ import type { Call, Status, Wire } from '../../../../src/sql/core/call.ts'
 import { Conversation } from '../../../../src/sql/core/conversation.ts'
 import type { Database } from '../../../../src/sql/core/database.ts'
 import type { Circumstances } from '../../../../src/sql/core/decide.ts'
-import { Front } from '../../../../src/sql/core/reads.ts'
+import { PoolReads } from '../../../../src/sql/core/pool-reads.ts'
 import type { SessionState } from '../../../../src/sql/core/session.ts'
 import { isRead, Shape, Statement } from '../../../../src/sql/core/statements.ts'
 import { TABLE } from './log.ts'
@@ -116,7 +116,7 @@ export class Connection implements Wire {
 
 export class Pool {
   readonly #driver: Driver
-  readonly #front = new Front()
+  readonly #reads = new PoolReads()
   readonly #statements = new Map<Verb, Statement>()
   #idle: Connection[] = []
   /** The last connection to come back, as it was then. */
@@ -159,7 +159,7 @@ export class Pool {
     return new Promise((resolve, reject) => {
       const call = this.#callOf(next.connection, verb, id, load, resolve, reject)
       if (!isRead(call)) resolve(pass())
-      else this.#front.take(call, next.circumstances, (ended) => void pass().then(resolve, reject).then(ended))
+      else this.#reads.take(call, next.circumstances, (ended) => void pass().then(resolve, reject).then(ended))
     })
   }
 

@@ -11,9 +11,9 @@ import { isOwnFunction } from './watch.ts'
 /** Longer than a mend takes, and shorter than the server waits before it looks for a deadlock. */
 const LOCK_TIMEOUT_MS = 500
 
-export const releaseFunction = (schema: string): string => `
+export const prepareDropFunction = (schema: string): string => `
 -- It takes names as SQL spells them. The drop may yet fail, so every trigger goes on logging, and mend undoes the rest.
-CREATE OR REPLACE FUNCTION ${schema}.release(schemas text[], roles text[]) RETURNS void
+CREATE OR REPLACE FUNCTION ${schema}.prepare_drop(schemas text[], roles text[]) RETURNS void
 LANGUAGE plpgsql ${SAFELY} SET jit = off SET lock_timeout = ${LOCK_TIMEOUT_MS} SET client_min_messages = error AS $body$
 DECLARE
   holders oid[] := ARRAY(SELECT DISTINCT refobjid FROM pg_shdepend WHERE classid = 1259 AND objid = '${schema}.log'::regclass AND deptype = 'a'
@@ -47,7 +47,7 @@ BEGIN
 END $body$;`
 
 /** `ask` gives the one value of a text, and nothing if the server has refused it. The wire's transaction stays usable. */
-export async function release(
+export async function prepareDrop(
   ask: (sql: string) => Promise<string | undefined>,
   wire: Pick<Wire, 'status'>,
   schema: string,
@@ -55,10 +55,10 @@ export async function release(
 ): Promise<void> {
   const isInstalled =
     await ask(`SELECT 1 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
-    WHERE proname = 'release' AND nspname = ${quoteText(schema)}`)
+    WHERE proname = 'prepare_drop' AND nspname = ${quoteText(schema)}`)
   if (!isInstalled) return
   const isOpen = wire.status !== 'I'
   if (isOpen) await ask(`SAVEPOINT ${schema}`)
-  const answer = await ask(`SELECT ${schema}.release(${textArray(schemas)}, ${textArray(roles)})`)
+  const answer = await ask(`SELECT ${schema}.prepare_drop(${textArray(schemas)}, ${textArray(roles)})`)
   if (isOpen) await ask(`${answer === undefined ? `ROLLBACK TO ${schema}; ` : ''}RELEASE ${schema}`)
 }
