@@ -22,10 +22,6 @@ const OPTIONS = [
   'driver',
 ]
 
-/** A migration tool must see at once what another has just applied. */
-const MIGRATION_TABLES = `_prisma_migrations __drizzle_migrations kysely_migration kysely_migration_lock knex_migrations
-  knex_migrations_lock migrations typeorm_metadata SequelizeMeta mikro_orm_migrations pgmigrations`.split(/\s+/)
-
 export interface AllSettings extends Settings {
   readonly prefix: string
   /** Zero to keep no results. */
@@ -78,7 +74,7 @@ export function parseSettings(
     lagMs: lagOf(options.maxLag, caller),
     maxBytes: bytesOf(options.near ?? true, caller),
     sample: share(options.sample ?? 0, `The sample of ${caller}`),
-    exclude: new Set([...MIGRATION_TABLES, ...names(options.exclude, 'exclude')]),
+    exclude: new Set(names(options.exclude, 'exclude')),
     pureFunctions: new Set(names(options.pureFunctions, 'pureFunctions')),
     primary: primaryOf(options.primary, caller),
     onError: optionalFunction(options.onError, 'onError'),

@@ -33,6 +33,10 @@ const isListedIn = (view: string, condition: string): string => `CASE WHEN to_re
   query_to_xml(format('SELECT 1 AS listed FROM ${view} WHERE ${condition}', c.relnamespace::regnamespace::text, c.relname, c.oid),
     false, true, '')::text <> '' END`
 
+/** A migration tool must see at once what another has just applied. */
+const MIGRATION_TABLES = `_prisma_migrations, __drizzle_migrations, kysely_migration, kysely_migration_lock, knex_migrations,
+    knex_migrations_lock, migrations, typeorm_metadata, SequelizeMeta, mikro_orm_migrations, pgmigrations`
+
 /** Why the relation `c` cannot be cached, whatever its triggers. */
 export const OBSTACLE = `CASE
   WHEN c.oid < ${FIRST_USER_OID} THEN 'is a system catalog'
@@ -40,6 +44,8 @@ export const OBSTACLE = `CASE
   WHEN c.relkind = 'v' THEN NULL
   WHEN c.relkind = 'm' THEN 'is a materialized view'
   WHEN c.relkind NOT IN ('r', 'p', 'f') THEN 'is not a table'
+  WHEN c.relname = ANY ('{${MIGRATION_TABLES}}') AND NOT EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent))
+    THEN 'is the table of a migration tool'
   WHEN c.relnamespace::regnamespace::text LIKE '\\_timescaledb\\_%'
     OR ${isListedIn('timescaledb_information.hypertables', 'quote_ident(hypertable_schema) = %L AND hypertable_name = %L')}
     THEN 'is a hypertable, whose chunks are dropped without a trigger'

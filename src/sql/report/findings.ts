@@ -44,7 +44,7 @@ const REMEDIES: [RegExp, (name: string) => Advice][] = [
   [/^it calls a SECURITY DEFINER/, () => ({ text: 'Give each SECURITY DEFINER function a SET search_path.' })],
   [
     /^(.+) is excluded$/s,
-    (name) => ({ text: `If you named ${name} in the exclude option or in UNSTALE_EXCLUDE, take it out to cache it.` }),
+    (name) => ({ text: `To cache ${name}, take it out of the exclude option or of UNSTALE_EXCLUDE.` }),
   ],
   [/is not READ COMMITTED$/, () => ({ text: 'Use READ COMMITTED for transactions that only read.' })],
   [

@@ -56,6 +56,25 @@ test('install is repeatable, status says what it would do, and uninstall leaves 
   assert.deepEqual(left.rows, [{ schema: null, count: 0 }])
 })
 
+test('the tables of migration tools get no trigger, and status asks for none', async (t) => {
+  const { sql, plain } = await setUp(t, BLOG, { install: true })
+  const tables = ['migrations', 'knex_migrations_lock', '"SequelizeMeta"']
+  for (const table of tables) await plain.query(`CREATE TABLE ${table} (id int PRIMARY KEY)`)
+  const status = await sql('status')
+  assert.equal(status.code, 0)
+  for (const table of tables) {
+    assert.match(status.stdout, new RegExp(`public.${table} +not cached: it is the table of a migration tool\n`))
+    assert.match((await sql('explain', `SELECT * FROM ${table}`)).stdout, /^Not cached: .* a migration tool/)
+  }
+  assert.match((await sql('install')).stdout, /Installed triggers on 0 tables; 3 had them already/)
+
+  // A parent is cached only while all its children have the trigger.
+  await plain.query('CREATE TABLE events (id int PRIMARY KEY); ALTER TABLE migrations INHERIT events')
+  await sql('install')
+  assert.match((await sql('explain', 'SELECT * FROM events')).stdout, /^Cached/)
+  assert.equal((await sql('status')).code, 0)
+})
+
 test('the printed SQL installs the same, as often as it is run', async (t) => {
   const { sql, plain, ends, name, schema } = await setUp(t, BLOG)
   const { stdout } = await unstale(['sql', 'install', '--print', '--prefix', name, '--table', 'users,public.posts'])
