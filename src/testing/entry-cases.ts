@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { HANDOFF_MS } from '../contract/entries.ts'
 import { MAX_BATCH } from '../contract/layout.ts'
 import { MAX_GUARDS } from '../contract/tags.ts'
-import { type Cases, eventually, type Fixture, LONG_MS, named, unlessStalled } from './fixture.ts'
+import { assertLasts, type Cases, eventually, type Fixture, LONG_MS, named } from './fixture.ts'
 
 const [A, B] = [named('a'), named('b')]
 
@@ -12,6 +12,14 @@ const takeLease = async (store: Fixture, guard: string): Promise<string> =>
 
 const offer = (store: Fixture, release: string, ticket: string, text: string, version?: string): Promise<unknown> =>
   store.invalidate({ release, version, offer: { ticket, data: Buffer.from(text), ttlMs: LONG_MS } })
+
+/** Gives the token of a lease that someone waited for, and that ended in a handoff. */
+export async function handOff(store: Fixture): Promise<string> {
+  const token = await store.lease()
+  await store.acquire()
+  await store.fill(token, 'wanted', { handoff: true })
+  return token
+}
 
 export const ENTRY_CASES: Cases = {
   async 'one lease at a time, and only it can fill, once'(store) {
@@ -95,15 +103,13 @@ export const ENTRY_CASES: Cases = {
   async 'a handoff is kept only if someone waited, and only for them'(store) {
     await store.fill(await store.lease(), 'unwanted', { handoff: true })
     assert.deepEqual(await store.session.inspect(store.key), [])
-    await unlessStalled(HANDOFF_MS, async () => {
-      await store.invalidate()
-      const token = await store.lease()
-      await store.acquire()
-      await store.fill(token, 'wanted', { handoff: true })
-      const [result, read] = await Promise.all([store.acquire({ awaited: token }), store.read()])
-      assert.deepEqual([result.kind, read], ['handoff', undefined])
-    })
+    await handOff(store)
+    assert.equal(await store.read(), undefined)
     await store.lease()
+    await store.invalidate()
+    const since = performance.now()
+    const awaited = await handOff(store)
+    await assertLasts(HANDOFF_MS, since, async () => (await store.acquire({ awaited })).kind === 'handoff')
   },
 
   async 'a guard forbids leases until its own owner removes it'(store) {

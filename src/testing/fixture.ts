@@ -9,7 +9,8 @@ import type { AnnounceReply, GuardChange, LogPage, Version } from '../contract/t
 export type Cases = Record<string, (fixture: Fixture) => Promise<void>>
 
 export const LONG_MS = 60_000
-const MAX_ATTEMPTS = 4
+/** A store may round its times, and its clock may drift from ours. */
+const CLOCK_SLACK_MS = 20
 
 /** A name of the length that the contract gives nonces, guards, writers and holders. */
 export const named = (name: string): string => name.padEnd(12, '_')
@@ -24,18 +25,13 @@ export async function eventually(condition: () => unknown): Promise<void> {
 }
 
 /**
- * For steps that only prove something within `limitMs`, such as the length of a lease. A failure counts if they kept
- * to that. If a stalled machine made them overrun it, they get another attempt.
+ * Waits for the end of something that began after `since`, and fails if that came before `lengthMs` had passed. A slow
+ * machine only sees the end later, so this holds at any speed.
  */
-export async function unlessStalled<T>(limitMs: number, steps: (attempt: number) => Promise<T>): Promise<T> {
-  for (let attempt = 1; ; attempt++) {
-    const startedAt = performance.now()
-    try {
-      return await steps(attempt)
-    } catch (error) {
-      if (performance.now() - startedAt < limitMs || attempt === MAX_ATTEMPTS) throw error
-    }
-  }
+export async function assertLasts(lengthMs: number, since: number, isLive: () => Promise<boolean>): Promise<void> {
+  await eventually(async () => !(await isLive()))
+  const lastedMs = performance.now() - since
+  assert.ok(lastedMs >= lengthMs - CLOCK_SLACK_MS, `Expected it to last ${lengthMs} ms, but it ended in ${lastedMs}`)
 }
 
 /** Short ways to make the contract's calls on one key. */

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict'
-import { setTimeout as sleep } from 'node:timers/promises'
 import {
   type Acknowledgement,
   GROUP_BITS,
   groupBit,
+  type Holding,
   LIFTED,
   NEAR_LEASE_MS,
   type Notice,
@@ -12,7 +12,8 @@ import {
   tagBit,
   UNGUARDED,
 } from '../contract/near.ts'
-import { type Cases, eventually, type Fixture, named, unlessStalled } from './fixture.ts'
+import type { GuardChange } from '../contract/tags.ts'
+import { assertLasts, type Cases, eventually, type Fixture, named } from './fixture.ts'
 
 const [WRITER, HOLDER] = ['writer', 'holder'].map(named)
 
@@ -22,8 +23,23 @@ function interestIn(...tags: string[]): Buffer {
   return bitmap
 }
 
-const awaitedFor = async (store: Fixture, key: string): Promise<string[]> =>
-  (await store.session.announce(store.partitionOf(store.key), [{ key }], WRITER)).receipt.holders.map(({ id }) => id)
+export const hold = (store: Fixture, serial: number, tag = store.key): Promise<Holding> =>
+  store.session.hold(store.partitionOf(store.key), HOLDER, serial, interestIn(tag))
+
+export const leave = (store: Fixture, serial: number): Promise<void> =>
+  store.session.leave(store.partitionOf(store.key), HOLDER, serial)
+
+export async function isAwaited(store: Fixture, key = store.key): Promise<boolean> {
+  const { holders } = (await store.announce({ key })).receipt
+  assert.ok(holders.length <= 1 && holders.every(({ id }) => id === HOLDER))
+  return holders.length > 0
+}
+
+/** Another tag in the partition of the fixture's key. */
+export const neighborIn = (store: Fixture): string =>
+  Array.from({ length: 1_000 }, (_, n) => store.key + n).find(
+    (tag) => store.partitionOf(tag) === store.partitionOf(store.key),
+  ) as string
 
 export const NEAR_CASES: Cases = {
   async 'notices reach holders in sequence, and acknowledgements their writer'(store) {
@@ -33,7 +49,7 @@ export const NEAR_CASES: Cases = {
     const notices: Notice[] = []
     const acks: Acknowledgement[] = []
     // A Cluster client learns of its shards with its first call.
-    assert.deepEqual(await awaitedFor(store, key), [])
+    assert.equal(await isAwaited(store), false)
     const shard = store.layout.shardOfPartition(partition)
     await writer.listen(shard, WRITER, { onNotice: undefined, onAcknowledgement: (ack) => acks.push(ack) })
     await holder.listen(shard, HOLDER, {
@@ -41,33 +57,43 @@ export const NEAR_CASES: Cases = {
       onAcknowledgement: () => assert.fail(),
     })
 
-    const { epoch, sequence, position } = await unlessStalled(NEAR_LEASE_MS, async (attempt) => {
-      const holding = await holder.hold(partition, HOLDER, attempt, interestIn(key))
-      const receipt = (await writer.invalidate([{ key }], WRITER)).receipt ?? (await store.announce({ key })).receipt
-      assert.deepEqual(
-        [receipt.partition, receipt.epoch, receipt.sequence],
-        [partition, holding.epoch, holding.sequence + 1],
-      )
-      assert.ok(receipt.holders[0].id === HOLDER && receipt.holders[0].leftMs <= NEAR_LEASE_MS + 0.01)
-      assert.equal((await writer.announce(partition, [], WRITER)).receipt.holders.length, 1)
-      return holding
-    })
-    const heard = (): Notice[] => notices.filter((notice) => notice.sequence > sequence)
-    await eventually(() => heard().length === 2)
-    const common = { partition, epoch, at: position.at + 1, writer: WRITER, awaited: [HOLDER] }
-    assert.deepEqual(
-      heard().map(({ sentAt, effects, ...rest }) => rest),
-      [
-        { ...common, sequence: sequence + 1, tags: [key] },
-        { ...common, sequence: sequence + 2, tags: [] },
-      ],
-    )
     const [guard, release] = [WRITER, WRITER]
-    await holder.hold(partition, HOLDER, 1_000, interestIn(key))
-    await writer.announce(partition, [{ key, guard }, { key, release }, { key }, { key, effect: REPLACED }], WRITER)
-    await eventually(() => heard().length === 3)
-    const effects = [PLACED + guard, LIFTED + release, UNGUARDED, REPLACED]
-    assert.deepEqual([heard()[2].tags, heard()[2].effects ?? effects], [[key, key, key, key], effects])
+    const announcing = (changes: GuardChange[]) => async () =>
+      (await writer.announce(partition, changes, WRITER)).receipt
+    const changes = [
+      {
+        effects: [UNGUARDED],
+        make: async () => (await writer.invalidate([{ key }], WRITER)).receipt ?? announcing([{ key }])(),
+      },
+      { effects: [], make: announcing([]) },
+      {
+        effects: [PLACED + guard, LIFTED + release, UNGUARDED, REPLACED],
+        make: announcing([{ key, guard }, { key, release }, { key }, { key, effect: REPLACED }]),
+      },
+    ]
+    const since = performance.now()
+    const holding = await holder.hold(partition, HOLDER, 1, interestIn(key))
+    const { epoch } = holding
+    let [sequence, at] = [holding.sequence, holding.position.at]
+    const expected: Omit<Notice, 'sentAt'>[] = []
+    // The changes take turns for as long as the lease lasts.
+    await assertLasts(NEAR_LEASE_MS, since, async () => {
+      const { effects, make } = changes[expected.length % changes.length]
+      const { holders, ...receipt } = await make()
+      if (effects.length > 0) at++
+      sequence += holders.length
+      assert.deepEqual([receipt.partition, receipt.epoch, receipt.sequence], [partition, epoch, sequence])
+      assert.ok(holders.every(({ id, leftMs }) => id === HOLDER && leftMs <= NEAR_LEASE_MS + 0.01))
+      if (holders.length === 0) return false
+      const tags = effects.map(() => key)
+      expected.push({ partition, epoch, sequence, at, writer: WRITER, awaited: [HOLDER], tags, effects })
+      return true
+    })
+    await eventually(() => notices.length >= expected.length)
+    assert.deepEqual(
+      notices.map(({ sentAt, effects, ...rest }, n) => ({ ...rest, effects: effects ?? expected[n]?.effects })),
+      expected,
+    )
     holder.acknowledge(WRITER, { partition, holder: HOLDER, epoch, sequence })
     await eventually(() => acks.length > 0)
     assert.deepEqual(acks, [{ partition, holder: HOLDER, epoch, sequence }])
@@ -86,35 +112,25 @@ export const NEAR_CASES: Cases = {
   },
 
   async 'a writer waits only for the holders whose latest interests include its tags'(store) {
-    const { session, key } = store
-    const partition = store.partitionOf(key)
-    const others = Array.from({ length: 1_000 }, (_, n) => key + n).filter(
-      (tag) => store.partitionOf(tag) === partition,
-    )
-    await unlessStalled(NEAR_LEASE_MS, async (attempt) => {
-      await session.hold(partition, HOLDER, 10 * attempt + 2, interestIn(key))
-      await session.hold(partition, HOLDER, 10 * attempt + 1, interestIn(others[0]))
-      assert.deepEqual([await awaitedFor(store, key), await awaitedFor(store, others[0])], [[HOLDER], []])
-      await session.hold(partition, HOLDER, 10 * attempt + 3, interestIn(others[0]))
-      assert.deepEqual([await awaitedFor(store, key), await awaitedFor(store, others[0])], [[], [HOLDER]])
-    })
+    const neighbor = neighborIn(store)
+    await hold(store, 2, neighbor)
+    assert.equal(await isAwaited(store), false)
+    const since = performance.now()
+    await hold(store, 3)
+    assert.equal(await isAwaited(store, neighbor), false)
+    await hold(store, 1, neighbor)
+    await assertLasts(NEAR_LEASE_MS, since, () => isAwaited(store))
   },
 
   async 'a near lease ends when it lapses or is handed back, and the next has another id'(store) {
-    const { session, key } = store
-    const partition = store.partitionOf(key)
-    const leaseIdOf = async (serial: number): Promise<number> =>
-      (await session.hold(partition, HOLDER, serial, interestIn(key))).leaseId
-    const first = await unlessStalled(NEAR_LEASE_MS, async () => {
-      const leaseId = await leaseIdOf(2)
-      await session.leave(partition, HOLDER, 1)
-      assert.equal(await leaseIdOf(3), leaseId)
-      return leaseId
-    })
-    await sleep(NEAR_LEASE_MS + 20)
-    assert.deepEqual(await awaitedFor(store, key), [])
-    assert.notEqual(await leaseIdOf(4), first)
-    await session.leave(partition, HOLDER, 5)
-    assert.deepEqual(await awaitedFor(store, key), [])
+    const first = await hold(store, 2)
+    const since = performance.now()
+    const renewed = await hold(store, 3)
+    assert.equal(renewed.leaseId === first.leaseId, renewed.now - first.now < NEAR_LEASE_MS)
+    await leave(store, 1)
+    await assertLasts(NEAR_LEASE_MS, since, () => isAwaited(store))
+    assert.notEqual((await hold(store, 4)).leaseId, renewed.leaseId)
+    await leave(store, 5)
+    assert.equal(await isAwaited(store), false)
   },
 }

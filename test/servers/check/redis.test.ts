@@ -5,16 +5,19 @@ import { Redis } from 'ioredis'
 import { EVERYTHING, LOGS, OLD_RECORDS } from '../../../src/check/simulation/server.ts'
 import { redisStore } from '../../../src/stores/redis/index.ts'
 import { startRedis } from '../../support/redis.ts'
+import { STRETCH, stretch } from '../../support/stretch.ts'
 import { runAtRandom } from '../../unit/check/random-runs.ts'
 import { SHIPPED } from '../../unit/check/scenarios/index.ts'
 
 const SCHEDULES = 10
-/** Redis's clock is real, so a schedule is replayed only while neither clock has come near any expiry. */
+/** Nothing runs out on Redis, whose times are stretched, so a schedule is replayed only this far on its own clock. */
 const SHORT_MS = 500
 /** Each store makes these up for itself. They must still correspond one to one. */
 const NAMES = new Set(['token', 'rejected', 'awaited', 'ticket', 'tickets', 'epoch', 'id'])
+const DURATIONS = new Set(['leaseMs', 'ttlMs', 'keepMs'])
 const UNCOMPARED = new Set(['ttlMs', 'leftMs', 'ageMs', 'now', 'unknownHoldersMs', 'ended', 'shard', 'placements'])
 
+stretch()
 const server = await startRedis()
 const client = new Redis(server.url)
 after(() => {
@@ -25,6 +28,7 @@ after(() => {
 const isStructure = (value) => typeof value === 'object' && value !== null && !Buffer.isBuffer(value)
 
 function translated(value, names, member) {
+  if (DURATIONS.has(member)) return value * STRETCH
   if (Array.isArray(value)) return value.map((item) => translated(item, names, member))
   if (!isStructure(value)) return NAMES.has(member) || typeof value === 'string' ? (names.get(value) ?? value) : value
   return Object.fromEntries(Object.entries(value).map(([name, part]) => [name, translated(part, names, name)]))
@@ -61,14 +65,15 @@ async function replay(events, session) {
   await client.flushall()
   const names = new Map()
   const [onRedis, inMemory] = [numberingVersions(), numberingVersions()]
-  const startedAt = performance.now()
   let compared = 0
   for (const { lost, call, args, result, at } of events) {
-    if (lost === OLD_RECORDS) break
+    if (lost === OLD_RECORDS || at > SHORT_MS) break
     if (lost) await lose(lost)
     else if (call !== 'listen') {
-      const real = await session[call](...translated(args, names))
-      if (Math.max(at, performance.now() - startedAt) > SHORT_MS) break
+      const sent = translated(args, names)
+      // These two take the length of a lease as their last argument.
+      if (call === 'renew' || call === 'takeCounts') sent.push(sent.pop() * STRETCH)
+      const real = await session[call](...sent)
       const path = `${events.map((event) => event.call ?? event.lost)}: ${call} ${++compared}`
       assertSame(onRedis(real, args), inMemory(result, args), names, path)
     }

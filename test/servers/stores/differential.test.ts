@@ -1,11 +1,14 @@
 // Makes the same random calls on Redis and on the memory store, including those that the cache makes only after faults.
 import { describe, test } from 'node:test'
 import { connect } from '../../support/clients.ts'
+import { stretch } from '../../support/stretch.ts'
 import { startCrossSlotEndpoint, startSingle } from '../../support/topologies.ts'
 import { sideBySide } from './side-by-side.ts'
 
-/** Set ANSWERS for a longer run. A slow machine takes more seeds to reach it. */
+/** Set ANSWERS for a longer run. */
 const ANSWERS = Number(process.env.ANSWERS ?? 1_500)
+
+stretch()
 
 describe('Redis answers random calls as the memory store does', { concurrency: true }, () => {
   for (const [layout, start] of Object.entries({ 'one server': startSingle, sharded: startCrossSlotEndpoint })) {

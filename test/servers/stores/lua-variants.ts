@@ -1,7 +1,7 @@
 /**
  * The Redis scripts with one safety check taken out at a time. Each row names a mark in their Lua, what replaces the
- * marked code, and the start of the name of a contract case that must then fail. Without a case, random calls must
- * tell Redis from the memory store.
+ * marked code, and the start of the name of a contract case or timeless case that must then fail. Without a case,
+ * random calls must tell Redis from the memory store.
  */
 // biome-ignore format: one row to a line
 export const LUA_VARIANTS = [
@@ -9,7 +9,7 @@ export const LUA_VARIANTS = [
   ['a guarded entry is leased', 'guard-forbids-lease', 'false', 'a guard forbids leases'],
   ['every caller gets the lease', 'own-nonce', 'true', 'one lease at a time'],
   ['a token is issued twice', 'unique-token', '$ - $ % 1e12', 'a repeated acquire'],
-  ['a handoff is for everyone', 'awaited-handoff', 'true', 'a handoff is kept'],
+  ['a handoff is for everyone', 'awaited-handoff', 'true', 'a standing handoff'],
   ['a rejected value is offered again', 'not-rejected', 'true', 'a rejected value'],
   ['shapes share values', 'value-shape', 'nil', 'an invalidation removes values'],
   ['a batch does not see its own leases', 'own-leases', 'nil', 'two shapes of one key'],
@@ -18,7 +18,7 @@ export const LUA_VARIANTS = [
   ['any lone lease will do for a fill', 'lone-lease-identity', 'true', 'a repeated acquire'],
   ['any lease will do for a fill', 'fill-identity', 'nil', 'a repeated acquire'],
   ['a fill ignores the tombstone', 'outdated-fill', 'false', 'a tombstone refuses'],
-  ['a handoff is kept for nobody', 'handoff-waiters', 'true', 'a handoff is kept'],
+  ['a handoff is kept for nobody', 'handoff-waiters', 'true', 'a standing handoff'],
   ['a fill keeps the earlier value', 'drop-earlier', 'false', 'a rejected value'],
   // Invalidations and guards
   ['an invalidation deletes nothing', 'delete-keys', 'false', 'an invalidation removes values'],
@@ -50,14 +50,14 @@ export const LUA_VARIANTS = [
   ['a journal that has ended goes on', 'journal-ended', 'false', 'a journal that nobody reads'],
   ['a watermark of another epoch counts', 'watermark-epoch', '$1', 'a watermark only rises'],
   // Near leases and interests
-  ['a writer waits for no holder', 'await-holder', 'false', 'a writer waits only'],
-  ['a writer waits for every holder', 'concerns-all', 'true', 'a writer waits only'],
+  ['a writer waits for no holder', 'await-holder', 'false', 'a standing near lease has'],
+  ['a writer waits for every holder', 'concerns-all', 'true', 'a standing near lease has'],
   ['only the last tag of a batch counts', 'any-tag', 'false'],
-  ['interests are read as of one size', 'interests-size', '384 - $5', 'a writer waits only'],
-  ['notices are not numbered', 'next-notice', '$1', 'notices reach holders'],
-  ['a late renewal brings back old interests', 'newer-interests', 'true', 'a writer waits only'],
+  ['interests are read as of one size', 'interests-size', '384 - $5', 'a standing near lease has'],
+  ['notices are not numbered', 'next-notice', '$1', 'a standing near lease gets'],
+  ['a late renewal brings back old interests', 'newer-interests', 'true', 'a standing near lease has'],
   ['a late renewal lowers the serial number', 'earlier-serial', '0'],
   ['a lapsed lease keeps its number', 'holder-lapsed', 'false', 'a near lease ends'],
-  ['a late return ends a later lease', 'later-lease', 'false', 'a near lease ends'],
+  ['a late return ends a later lease', 'later-lease', 'false', 'a standing near lease outlasts'],
   ['a return ends every lease', 'other-holders', "''"],
 ]

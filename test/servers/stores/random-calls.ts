@@ -1,4 +1,5 @@
 /** Seeded sequences of store calls, and their replies in a form that does not depend on the store. */
+import assert from 'node:assert/strict'
 import { partitionOf } from '../../../src/contract/layout.ts'
 import { GROUP_BITS, groupBit, tagBit } from '../../../src/contract/near.ts'
 import { GUARD_MS, MAX_GUARDS } from '../../../src/contract/tags.ts'
@@ -15,8 +16,6 @@ const VERSIONS = [undefined, undefined, '01', '02', '10']
 /** What other software may leave under an entry's key. Two of the texts look like a guard and a tombstone at first. */
 const FOREIGN = [['DEL'], ['HSET', 'a', 'b'], ['RPUSH', 'a'], ['SET', ''], ['SET', 'xG'], ['SET', 'xT']]
 
-/** Every duration asked for is in whole seconds, so this hides the time that the calls take. */
-const seconds = (ms) => Math.max(0, Math.ceil((ms - 50) / 1_000))
 const inOrder = (_, value) => (value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value)
 const sorted = (items) => items.map((item) => JSON.stringify(item)).sort()
 
@@ -39,9 +38,12 @@ function interestsOf(serial, tags) {
 /**
  * `server` does what the contract has no call for: `replace(key, command)`, `loseLogs()`, `lapseGuards(tag)`,
  * `keyLifeMs(key)` and `versionLifeMs(tag)`. Returns a line for each reply, then one for each message.
- * It ends early, with the lines from before, once `isLate` says so.
+ * `stretch` says how many times longer the store's fixed times are, and so those that the calls ask for.
  */
-export async function play(seed, session, server, { partition, tags }, isLate = () => false) {
+export async function play(seed, session, server, { partition, tags }, stretch = 1) {
+  const SECOND = 1_000 * stretch
+  // Every duration is in whole seconds, so this hides the time that the calls take.
+  const seconds = (ms) => Math.max(0, Math.ceil(ms / SECOND - 0.05))
   let state = Math.imul(seed, 0x9e3779b1)
   const below = (limit) => {
     state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0
@@ -87,7 +89,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
     const release = () => guards.splice(below(guards.length), 1)[0] ?? { key }
     const offer = ({ ticket, ...entrant } = { key }) => ({
       ...entrant,
-      ...(ticket && { version, offer: { ticket, data: data(), ttlMs: pick([0, 60_000, 60_000]) } }),
+      ...(ticket && { version, offer: { ticket, data: data(), ttlMs: pick([0, 60 * SECOND, 60 * SECOND]) } }),
     })
     return pick([
       () => ({ key }),
@@ -119,7 +121,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
     const lifeMs = await server.keyLifeMs(key)
     // A guard's key may outlast it, or have no expiry.
     const isGuarded = records.some(([kind]) => kind === 'guard')
-    return [sorted(records), isGuarded ? lifeMs === -1 || seconds(lifeMs) >= seconds(GUARD_MS) : seconds(lifeMs)]
+    return [sorted(records), isGuarded ? lifeMs === -1 || seconds(lifeMs) >= GUARD_MS / 1_000 : seconds(lifeMs)]
   }
 
   async function announce(changes) {
@@ -128,7 +130,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
   }
 
   async function pin(names) {
-    const pins = names.map((tag) => ({ tag, keepMs: pick([30_000, 60_000]) }))
+    const pins = names.map((tag) => ({ tag, keepMs: pick([30 * SECOND, 60 * SECOND]) }))
     const { versions, page } = await session.pin(partition, pins, pick([undefined, recent(logEnds), logEnds[0]]))
     logEnds.push({ epoch: page.epoch, at: page.end })
     const lives = await Promise.all(names.map((tag, at) => versions[at] && server.versionLifeMs(tag)))
@@ -151,7 +153,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
         awaited: pick([undefined, tokenOn(ref)]),
       }))
       const names = someTags()
-      const terms = { nonce: pick(IDS).toLowerCase(), leaseMs: 20_000 }
+      const terms = { nonce: pick(IDS).toLowerCase(), leaseMs: 20 * SECOND }
       const { results, versions, position } = await session.acquire(wanted, names, terms)
       const shown = results.map(({ kind, token, stored }, at) => {
         const { key, shape } = wanted[at]
@@ -166,7 +168,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
         ...recent(leases),
         data: below(4) > 0 ? data() : undefined,
         version: pick(VERSIONS),
-        ttlMs: pick([0, 60_000, 60_000, 90_000]),
+        ttlMs: pick([0, 60 * SECOND, 60 * SECOND, 90 * SECOND]),
         handoff: below(4) === 0,
       }))
       return [await session.fill(fills), await Promise.all(keys.map(inspect))]
@@ -199,7 +201,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
     },
     leave: () => session.leave(partition, pick(IDS), 1 + 2 * below(5)),
     async journal() {
-      const journal = { keyPrefix: `${pick(['a', 'ü', 'ü'])}#`, hasTags: below(4) === 0, keepMs: 60_000 }
+      const journal = { keyPrefix: `${pick(['a', 'ü', 'ü'])}#`, hasTags: below(4) === 0, keepMs: 60 * SECOND }
       const { epoch, ...page } = await session.journal(partition, journal, positions.get(journal.keyPrefix))
       if (!positions.has(journal.keyPrefix) || below(2) === 0) positions.set(journal.keyPrefix, { epoch, at: page.end })
       return [name('journal', epoch), page]
@@ -207,7 +209,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
   }
 
   const others = {
-    renew: () => leases.length > 0 && session.renew([recent(leases)], 40_000),
+    renew: () => leases.length > 0 && session.renew([recent(leases)], 40 * SECOND),
     replace: () => server.replace(pick(keys), pick(FOREIGN)),
     upset: () =>
       pick([
@@ -229,7 +231,7 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
       return [outcome, pending.map(({ id, size, amount }) => [name('batch', id), size, amount])]
     },
     async flush() {
-      const batch = await session.takeCounts(shard, pick(IDS), pick([0, 60_000]))
+      const batch = await session.takeCounts(shard, pick(IDS), pick([0, 60 * SECOND]))
       if (batch) batches.push(batch.id)
       if (below(2) === 0) await session.dropCounts(shard, recent(batches) ?? '')
       return [name('batch', batch?.id), batch?.amounts && sorted(batch.amounts)]
@@ -254,15 +256,12 @@ export async function play(seed, session, server, { partition, tags }, isLate = 
   for (let step = 0; step < STEPS; step++) {
     const calls = pick([{ invalidate: onEntries.invalidate }, onEntries, onEntries, onTags, onTags, others])
     const [call, make] = pick(Object.entries(calls))
-    const line = `${call} ${JSON.stringify(await make(), inOrder)}`
-    if (isLate()) return lines
-    lines.push(line)
+    lines.push(`${call} ${JSON.stringify(await make(), inOrder)}`)
   }
   // Messages arrive in order, so the answer to one more notice shows that all have come.
-  do await session.hold(partition, IDS[1], 10, interestsOf(10, tags))
-  while ((await session.announce(partition, [], LAST_WRITER)).receipt.holders.length === 0)
+  await session.hold(partition, IDS[1], 10, interestsOf(10, tags))
+  assert.notEqual((await session.announce(partition, [], LAST_WRITER)).receipt.holders.length, 0)
   const ack = await last
-  if (isLate()) return lines
   return [...lines, ...[...heard, ack].map((message) => `message ${sorted(Object.entries(inEpoch(message)))}`)]
 }
 

@@ -4,11 +4,10 @@ import { MemoryStore } from '../../../src/stores/memory/store.ts'
 import { FORMAT, HEADER_BYTES } from '../../../src/stores/redis/format.ts'
 import { redisStore } from '../../../src/stores/redis/index.ts'
 import { Keys } from '../../../src/stores/redis/keys.ts'
+import { STRETCH } from '../../support/stretch.ts'
 import { play, tagsOfOnePartition } from './random-calls.ts'
 
 const PREFIX = 'shop'
-/** The memory store's clock stands still, so Redis's replies count only until this much time has passed. */
-const SHORT_MS = 900
 
 function playInMemory(seed, isSharded, names) {
   const store = new MemoryStore({ maxBytes: 2 ** 20, now: () => 0, shards: isSharded ? 1 : undefined })
@@ -53,7 +52,8 @@ function serverOf(client, keys, partition) {
 
 /**
  * Returns a function that rejects if the two stores answer a seed's calls differently, and otherwise says how many
- * answers it compared. The client is an ioredis.
+ * answers it compared. The client is an ioredis. The memory store's clock stands still, so the caller must `stretch` all
+ * of Redis's times.
  */
 export function sideBySide(client, isSharded) {
   const keys = new Keys({ isSharded }, `${client.options.keyPrefix}${PREFIX}:`)
@@ -64,11 +64,11 @@ export function sideBySide(client, isSharded) {
     await client.flushall()
     const session = redisStore(client).open(PREFIX, assert.ifError)
     await session.prepare()
-    const endsAt = performance.now() + SHORT_MS
-    const real = await play(seed, session, server, names, () => performance.now() > endsAt).finally(session.close)
+    const real = await play(seed, session, server, names, STRETCH).finally(session.close)
     const expected = await playInMemory(seed, isSharded, names)
     for (const [at, line] of real.entries())
       assert.equal(line, expected[at], `Seed ${seed}, line ${at}:\nRedis  ${line}\nmemory ${expected[at]}`)
+    assert.equal(real.length, expected.length, `Seed ${seed}`)
     return real.length
   }
 }
