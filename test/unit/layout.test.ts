@@ -86,3 +86,20 @@ test('every source file is an entry point or is imported', () => {
     [],
   )
 })
+
+test('every test is in a tier, and uses nothing of a later one', () => {
+  const tests = filesIn('test/unit', '.ts').concat(filesIn('test/servers', '.ts'))
+  const forbidden = {
+    unit: /from '(node:(net|tls|https?)|.*\/(servers|packages)\/.*|.*\/support\/(redis|postgres|topologies|proxy|daemon|node22)\.ts)'/,
+    servers: /from '.*\/(packages\/.*|support\/node22\.ts)'/,
+  }
+  assert.deepEqual(
+    tests.filter(({ path, text }) => forbidden[path.split(sep)[1]].test(text)).map(({ path }) => path),
+    [],
+  )
+  const others = readdirSync('test').filter((name) => !['unit', 'servers', 'packages'].includes(name))
+  const strays = others
+    .flatMap((name) => (name.includes('.') ? name : readdirSync(join('test', name), { recursive: true })))
+    .filter((path) => path.endsWith('.test.ts') && !path.includes('node_modules'))
+  assert.deepEqual(strays, [])
+})

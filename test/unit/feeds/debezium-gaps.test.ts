@@ -1,10 +1,8 @@
 import assert from 'node:assert/strict'
-import { once } from 'node:events'
-import { createServer } from 'node:http'
 import { test } from 'node:test'
 import { extensionOf } from '../../../src/cache/extension.ts'
 import { Applier } from '../../../src/feeds/debezium/applier.ts'
-import { Connector, settingsReader } from '../../../src/feeds/debezium/connector.ts'
+import { Connector } from '../../../src/feeds/debezium/connector.ts'
 import { readEvents } from '../../../src/feeds/debezium/events.ts'
 import { Positions } from '../../../src/feeds/debezium/kafka/positions.ts'
 import { readOptions } from '../../../src/feeds/debezium/setup.ts'
@@ -84,18 +82,6 @@ test('routers are followed to the topic', () => {
   assert.equal(destination(mysql(router('shop', 'all'))), 'cdc.shop.order_lines')
   const ofServer = Object.entries(mysql()).map(([name, value]) => [`debezium.source.${name}`, value])
   assert.equal(destination(Object.fromEntries(ofServer)), 'cdc.shop.order_lines')
-})
-
-test("the connector's URL may hold a login, which no error shows", async (t) => {
-  const server = createServer(({ headers }, reply) => {
-    reply.statusCode = headers.authorization === `Basic ${btoa('app:p@ss')}` ? 200 : 401
-    reply.end(JSON.stringify({ config: mysql() }))
-  }).listen(0, '127.0.0.1')
-  t.after(() => server.close().closeAllConnections())
-  await once(server, 'listening')
-  const read = (password) => settingsReader(`http://app:${password}@127.0.0.1:${server.address().port}/c`, 60_000)()
-  assert.equal((await read('p%40ss')).get('topic.prefix'), 'cdc')
-  await assert.rejects(read('wrong'), { message: 'Kafka Connect answered with status 401' })
 })
 
 test('while the settings cannot be read, changes are applied but heartbeats do not count', async () => {
