@@ -11,10 +11,12 @@ import { formatId, parseId } from '../../../src/cli/ids.ts'
 import { NEAR_LEASE_MS } from '../../../src/contract/near.ts'
 import { ASK_FOR_STATS, Reports } from '../../../src/features/fleet.ts'
 import { freePort, HOST } from '../../support/ports.ts'
+import { stretch } from '../../support/stretch.ts'
 import { startCluster, startSingle } from '../../support/topologies.ts'
 import { until } from '../../support/wait.ts'
 import { application, HOSTILE, OBEYED, unstale } from './operator.ts'
 
+stretch(['report'])
 const [single, cluster] = await Promise.all([startSingle(), startCluster()])
 after(() => Promise.all([single.stop(), cluster.stop()]))
 const redis = single.server.url
@@ -30,7 +32,7 @@ async function printed(command) {
   return own.join('\n')
 }
 
-/** A report stands for some seconds, so commands find it however slowly this machine runs. */
+/** A stretched report stays, so commands find it however slowly this machine runs. */
 async function untilReporting(cache) {
   const internals = internalsOf(cache)
   await until(async () => {

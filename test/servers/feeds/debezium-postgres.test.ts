@@ -65,12 +65,12 @@ test('without one, a commit that stays hidden past repeatAfter leaves the old ro
 })
 
 test('a commit that stays hidden rejects the call, and its redelivery succeeds', async () => {
-  const { users, feed } = setUp({ postgres: pool, timeout: 200 })
+  const { users, feed } = setUp({ postgres: pool, timeout: '5s' })
   const { event, reveal } = await hiddenCommit('third')
   await assert.rejects(feed.handle(event), { code: 'FEED_FAILED', message: /could not see an event's commit/ })
   await users.get(1)
   await reveal()
-  await until(() => feed.handle(event).then(() => true))
+  await feed.handle(event)
   assert.equal(await users.get(1), 'third')
 })
 

@@ -20,30 +20,21 @@ async function start(t, prefix, options) {
 }
 
 test('racing writes raise no alarm, and an unreported one among them is repaired', async (t) => {
-  const versions = [0, 0, 0, 0, 0]
-  const UNREPORTED = 4
+  const versions = [0, 0, 0, 0]
+  const UNREPORTED = 3
   const load = async (id) => {
-    await sleep(Math.random() * 3)
+    await sleep(Math.random() * 20)
     return versions[id]
   }
   let mismatches = 0
   const equals = (cached, loaded) => cached === loaded || mismatches++ < 0
   const options = { load, equals, sample: 1, tags: (id) => [`t${id}`] }
   const processes = await Promise.all([true, true, false].map((near) => start(t, 'races', { ...options, near })))
-  // On a stalled machine a write can outlast the sampler's grace of two seconds, and that alarm is a true one.
-  const overdue = new Set()
-  const late = (invalidate) => async (process, id) => {
-    const committedAt = performance.now()
-    versions[id]++
-    await sleep(30)
-    await invalidate(process, id)
-    if (performance.now() - committedAt > 1_990) overdue.add(`STALE_VALUE ${id}`)
-  }
+  // All are guarded. A write that invalidates after its commit could outlast the sampler's grace, and raise a true alarm.
   const writes = [
     ({ rows }, id) => rows.write(id, () => versions[id]++),
     ({ rows }, id) => rows.writeThrough(id, () => ++versions[id]),
-    late(({ rows }, id) => rows.invalidate(id)),
-    late(({ cache }, id) => cache.invalidateTags([`t${id}`])),
+    ({ cache }, id) => cache.write((write) => write.guardTags([`t${id}`]).then(() => versions[id]++)),
   ]
   let isRunning = true
   const repeat = async (step) => {
@@ -51,7 +42,7 @@ test('racing writes raise no alarm, and an unreported one among them is repaired
   }
   const traffic = Promise.all([
     ...processes.map(({ rows }) => repeat(() => rows.getMany(versions.keys()))),
-    ...writes.map((write, id) => repeat((turn) => write(processes[turn % 3], id).then(() => sleep(20)))),
+    ...writes.map((write, id) => repeat((turn) => write(processes[turn % 3], id).then(() => sleep(50)))),
   ])
   try {
     await until(() => mismatches >= 5)
@@ -64,10 +55,7 @@ test('racing writes raise no alarm, and an unreported one among them is repaired
     await traffic
   }
   const errors = processes.flatMap(({ errors }) => errors.map(({ code, id }) => `${code} ${id}`))
-  assert.deepEqual(
-    [...new Set(errors)].filter((error) => !overdue.has(error)),
-    [`STALE_VALUE ${UNREPORTED}`],
-  )
+  assert.deepEqual([...new Set(errors)], [`STALE_VALUE ${UNREPORTED}`])
 })
 
 test('Redis receives no command from a cache that is off', async (t) => {

@@ -5,7 +5,8 @@ import { startApp } from '../../support/app.ts'
 import { CLIENTS } from '../../support/clients.ts'
 import { startProxy } from '../../support/proxy.ts'
 import { startSingle } from '../../support/topologies.ts'
-import { until } from '../../support/wait.ts'
+
+const TIMEOUT_MS = 5_000
 
 const { server, address, stop } = await startSingle()
 after(stop)
@@ -17,7 +18,7 @@ const define = ({ cache }, name, options) =>
 async function startBacklog(t, name, ids, options) {
   const proxy = await startProxy(server.port)
   const adder = define(await startApp(t, CLIENTS[0], address, { load: String }, { storeTimeout: '30s' }), name)
-  const app = await startApp(t, CLIENTS[0], { ports: [proxy.port] }, { load: String }, { storeTimeout: 200 })
+  const app = await startApp(t, CLIENTS[0], { ports: [proxy.port] }, { load: String }, { storeTimeout: TIMEOUT_MS })
   t.after(proxy.stop)
   await Promise.all(Array.from({ length: ids }, (_, id) => adder.increment(id)))
   return { proxy, adder, flusher: define(app, name, options) }
@@ -27,10 +28,9 @@ test('a backlog is flushed even if its pages together take longer than storeTime
   const batches = new Map()
   const flush = ({ id, increments }) => batches.set(id, increments.length)
   const { proxy, adder, flusher } = await startBacklog(t, 'far', 64_000, { flush })
-  // Each shard has eight pages.
-  proxy.delay(20)
-  // A stalled machine may fail a single round trip.
-  await until(() => flusher.flush().then(() => true))
+  // Each shard has eight pages, and each page is delayed in both directions.
+  proxy.delay(TIMEOUT_MS / 15)
+  await flusher.flush()
   assert.equal(
     [...batches.values()].reduce((sum, size) => sum + size),
     64_000,
@@ -47,5 +47,6 @@ test('a flush does not wait out its own timeout on a store that has stopped answ
     proxy.blackHole()
   }
   const { proxy, flusher } = await startBacklog(t, 'silent', 1, { flush, timeout: '1h' })
-  await until(() => assert.rejects(flusher.flush(), { code: 'STORE_UNAVAILABLE' }).then(() => hasApplied))
+  await assert.rejects(flusher.flush(), { code: 'STORE_UNAVAILABLE' })
+  assert.ok(hasApplied)
 })

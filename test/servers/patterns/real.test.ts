@@ -7,10 +7,14 @@ import { defineCounter } from '../../../src/write-behind/index.ts'
 import { startApp, WAYS_TO_CHANGE } from '../../support/app.ts'
 import { CLIENTS } from '../../support/clients.ts'
 import { readPage } from '../../support/pages.ts'
+import { stretch } from '../../support/stretch.ts'
 import { startCluster, startSingle } from '../../support/topologies.ts'
 import { until } from '../../support/wait.ts'
 import { gate, table } from '../../support/world.ts'
 import { pool, postgres, servers } from './servers.ts'
+
+// A write-through stores its value only within its write lease.
+stretch(['writeLease'])
 
 /** Processes with different clients, under a prefix of the test's own. */
 const startApps = (t, { address }, db, ...options) =>
@@ -66,13 +70,7 @@ describe('on real servers', { concurrency: true }, () => {
         return db.calls.length === before
       }
       await apps[0].rows.get(2)
-      // A write lease is short, so a stalled machine may need another write.
-      await until(() =>
-        apps[1].rows
-          .writeThrough(1, commit)
-          .then(() => apps[0].rows.inspect(1))
-          .then(({ state }) => state === 'filled'),
-      )
+      await apps[1].rows.writeThrough(1, commit)
       assert.equal(await wasCached(), true)
       for (let round = 0; round < 20; round++) {
         await Promise.all(apps.map(({ rows }) => rows.writeThrough(1, commit)))

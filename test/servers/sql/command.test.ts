@@ -7,11 +7,15 @@ import { test } from 'node:test'
 import { PrometheusExporter, PrometheusSerializer } from '@opentelemetry/exporter-prometheus'
 import { MeterProvider } from '@opentelemetry/sdk-metrics'
 import pg from 'pg'
+import { internalsOf } from '../../../src/cache/internals.ts'
+import { ASK_FOR_STATS, Reports } from '../../../src/features/fleet.ts'
 import { instrument } from '../../../src/observe/otel.ts'
+import { stretch } from '../../support/stretch.ts'
 import { until } from '../../support/wait.ts'
 import { HOSTILE, OBEYED } from '../cli/operator.ts'
 import { ageLog, BLOG, startStages } from './stage.ts'
 
+stretch(['report'])
 const stage = await startStages()
 
 const unstale = (args, env = {}, cwd = '.') =>
@@ -114,15 +118,14 @@ test('stats, metrics, top and doctor name statement shapes, without their values
   await warm(hit)
   for (let count = 0; count < 100; count++) await client.query(pass)
 
-  /** Processes answer only while they are in use, and in time only if the machine is not too busy. */
-  const printed = (...args) =>
-    until(async () => {
-      const busy = setInterval(() => client.query(hit), 200)
-      const { stdout } = await unstale([...args, '--redis', stage.redis.url, '--prefix', name]).finally(() =>
-        clearInterval(busy),
-      )
-      return stdout.includes('now()') && stdout
-    })
+  // A command waits only a second for reports, so one is posted first. A process answers only while it is in use.
+  const internals = internalsOf(cache)
+  await until(async () => {
+    await new Reports(internals).ask(ASK_FOR_STATS)
+    await client.query(hit)
+    return (await internals.parts.client.session.collect()).length > 0
+  })
+  const printed = async (...args) => (await unstale([...args, '--redis', stage.redis.url, '--prefix', name])).stdout
   const [top, doctor] = await Promise.all([printed('top', '--once'), printed('doctor', '--postgres', url)])
   assert.match(top, /100 +0.0% +SELECT now\(\), \? FROM users WHERE id = \?\n/)
   assert.match(doctor, /statements +0 of 100 reads hit, as it calls now/)

@@ -81,7 +81,7 @@ describe('trouble stays where it is', { concurrency: 3 }, () => {
       // A busy machine can make any one read slow.
       assert.ok(timedOut < 10, `${timedOut} reads waited out a timeout`)
       db.set(other, 'new')
-      await until(() => cache.invalidateTags([`row:${other}`]).then(() => true))
+      await cache.invalidateTags([`row:${other}`])
       await cached(other, 'new')
       server.resume()
     }
