@@ -2,6 +2,8 @@ import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { describe, test } from 'node:test'
 import pg from 'pg'
+import { internalsOf } from '../../../src/cache/internals.ts'
+import { Reports } from '../../../src/features/fleet.ts'
 import { watchPostgres } from '../../../src/feeds/postgres/index.ts'
 import { defineCounter } from '../../../src/write-behind/index.ts'
 import { startApp, WAYS_TO_CHANGE } from '../../support/app.ts'
@@ -13,12 +15,16 @@ import { until } from '../../support/wait.ts'
 import { gate, table } from '../../support/world.ts'
 import { pool, postgres, servers } from './servers.ts'
 
-// A write-through stores its value only within its write lease.
-stretch(['writeLease'])
+// A write-through stores its value only within its write lease, and hot ids are found only while a report stands.
+stretch(['writeLease', 'report'])
 
 /** Processes with different clients, under a prefix of the test's own. */
 const startApps = (t, { address }, db, ...options) =>
-  Promise.all(options.map((one, index) => startApp(t, CLIENTS.at(-index), address, db, { prefix: t.name, ...one })))
+  Promise.all(
+    options.map((one, index) =>
+      startApp(t, CLIENTS.at(-index), address, db, { prefix: t.name, storeTimeout: '1m', ...one }),
+    ),
+  )
 
 async function untilFiltered({ cache, rows }) {
   const before = cache.stats().rows.filtered
@@ -112,13 +118,17 @@ describe('on real servers', { concurrency: true }, () => {
       const release = (shape) => ({ shape, rows: { load: async (id) => `${shape} ${await db.load(id)}` } })
       const [old, next] = await startApps(t, servers[kind], db, release('old'), release('new'))
       await old.cached(1, 'old 0')
-      const hot = await until(async () => {
-        const reading = setInterval(() => old.rows.get(1), 20)
-        const ids = await next.rows.hotIds().finally(() => clearInterval(reading))
-        return ids.length > 0 && ids
+      // `hotIds` waits only a second for reports, so one is posted first.
+      const reports = new Reports(internalsOf(next.cache))
+      await until(async () => {
+        await reports.ask('(hot ids)')
+        await old.rows.get(1)
+        return (await reports.collect()).some(({ hotIds }) => hotIds?.rows.length > 0)
       })
+      const hot = await next.rows.hotIds()
+      db.calls.length = 0
       await next.rows.warm(hot)
-      assert.deepEqual([await old.rows.get(1), await next.rows.get(1), db.calls], ['old 0', 'new 0', [1, 1]])
+      assert.deepEqual([await old.rows.get(1), await next.rows.get(1), db.calls], ['old 0', 'new 0', [1]])
       for (const [index, writer] of [old, next].entries()) {
         await writer.rows.write(1, () => db.set(1, index + 1))
         await Promise.all([old.cached(1, `old ${index + 1}`), next.cached(1, `new ${index + 1}`)])
