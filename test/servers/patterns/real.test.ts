@@ -15,8 +15,8 @@ import { until } from '../../support/wait.ts'
 import { gate, table } from '../../support/world.ts'
 import { pool, postgres, servers } from './servers.ts'
 
-// A write-through stores its value only within its write lease, and hot ids are found only while a report stands.
-stretch(['writeLease', 'report'])
+// Hot ids are found only while a report stands.
+stretch(['report'])
 
 /** Processes with different clients, under a prefix of the test's own. */
 const startApps = (t, { address }, db, ...options) =>
@@ -76,6 +76,8 @@ describe('on real servers', { concurrency: true }, () => {
         return db.calls.length === before
       }
       await apps[0].rows.get(2)
+      // A first write connects and waits out the new log, which would use up much of the write lease.
+      await apps[1].rows.write(1, commit)
       await apps[1].rows.writeThrough(1, commit)
       assert.equal(await wasCached(), true)
       for (let round = 0; round < 20; round++) {
