@@ -7,9 +7,7 @@ import { infoField, isWithheld } from './info.ts'
 const LEASE_MS = 500
 /** Longer than a lease plus the moment that Sentinels take to agree. */
 const SETTLING_MS = 1_500
-/** A silent Sentinel is soon left for the next. That one gets longer, since the delay may be this machine's own. */
-const FIRST_TIMEOUT_MS = 400
-const SECOND_TIMEOUT_MS = 5_000
+const SENTINEL_TIMEOUT_MS = 400
 /** A cache that nobody closed gives its connection up after this long without a call. */
 const IDLE_MS = 5_000
 
@@ -64,7 +62,7 @@ export class SentinelLease {
   async #check(stamp: string): Promise<void> {
     const askedAt = performance.now()
     const [records, [info, address]] = await Promise.all([
-      this.#describePrimaries(FIRST_TIMEOUT_MS).catch(() => this.#describePrimaries(SECOND_TIMEOUT_MS)),
+      this.#describePrimaries().catch(() => this.#describePrimaries()),
       ask(this.#primary, ['info', 'server', 'replication']).then((reply) => [reply, this.#access.connectedTo()]),
     ])
     if (info instanceof Error && !isWithheld(info)) throw info
@@ -89,12 +87,12 @@ export class SentinelLease {
     this.#askedAt = askedAt
   }
 
-  async #describePrimaries(timeoutMs: number): Promise<Record<string, string>[]> {
+  async #describePrimaries(): Promise<Record<string, string>[]> {
     const sentinel: OwnConnection = this.#sentinel ?? this.#access.connect(() => this.#drop(sentinel))
     this.#sentinel = sentinel
     clearTimeout(this.#idleTimer)
     this.#idleTimer = setTimeout(() => this.close(), IDLE_MS).unref()
-    const deadline = setTimeout(() => this.#drop(sentinel), timeoutMs).unref()
+    const deadline = setTimeout(() => this.#drop(sentinel), SENTINEL_TIMEOUT_MS).unref()
     try {
       const name = this.#access.primaryName
       if (name !== undefined) return [readRecord(await sentinel.send(['sentinel', 'master', name]))]

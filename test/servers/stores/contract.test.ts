@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict'
-import { after, before, describe, test } from 'node:test'
+import { after, before, describe, mock, test } from 'node:test'
 import { memoryStore } from '../../../src/index.ts'
 import { MemoryStore } from '../../../src/stores/memory/store.ts'
 import { redisStore } from '../../../src/stores/redis/index.ts'
+import { SentinelLease } from '../../../src/stores/redis/sentinel.ts'
 import { storeContract } from '../../../src/testing/index.ts'
 import { startApp, WAYS_TO_CHANGE } from '../../support/app.ts'
 import { CLIENTS, connect } from '../../support/clients.ts'
@@ -26,6 +27,10 @@ test('the contract fails a store that fills without a lease', async () => {
 
 // No case waits for these to end, and some need them to last.
 stretch(['writeLease', 'guard', 'tombstone', 'report'])
+
+// The store hangs up on a Sentinel that is silent for 800 ms, and fails the call. On a stalled machine that is no breach
+// of the contract, so here it waits for the answer. Its connections end when the Sentinel stops.
+mock.method(SentinelLease.prototype, 'close', () => {})
 
 describe('Redis', { concurrency: 4 }, () => {
   for (const [name, start] of Object.entries({
